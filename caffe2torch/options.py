@@ -1,0 +1,39 @@
+"""What a user can ask of a conversion."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from caffe2torch.errors import ConversionError
+
+PHASES = ("test", "train")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keyword arguments of `convert` and `load`.
+
+    Attributes:
+        phase: Which of Caffe's phases the net is built for, "test" or "train".
+        outputs: The blobs to return; by default, those that no layer reads.
+        input_shapes: Shapes by input name, in place of what the prototxt declares.
+        dialect: The fork whose meaning ambiguous layers have.
+        init_missing: Take weights that the caffemodel lacks from the fillers.
+        flat: Keep one attribute a layer, with no block classes or stages.
+        any_size: Rewrite pooling pyramids to follow the input's size.
+    """
+
+    phase: str = "test"
+    outputs: Sequence[str] | None = None
+    input_shapes: Mapping[str, Sequence[int]] | None = None
+    dialect: str | None = None
+    init_missing: bool = False
+    flat: bool = False
+    any_size: bool = False
+
+    def __post_init__(self) -> None:
+        if self.phase not in PHASES:
+            raise ConversionError(
+                f"The phase is 'test' or 'train', not {self.phase!r}."
+            )
+        if isinstance(self.outputs, str):
+            raise ConversionError(f"outputs takes a list, such as [{self.outputs!r}].")

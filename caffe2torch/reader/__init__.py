@@ -1,0 +1,1 @@
+"""Caffe's files, read into Caffe's own terms."""

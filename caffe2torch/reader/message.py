@@ -1,0 +1,87 @@
+"""A parsed text message that remembers its lines, and which fields have been read."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from caffe2torch.reader.schema import is_repeated
+
+
+class Entry(NamedTuple):
+    value: Any
+    line: int
+
+
+class Message:
+    """Fields read as attributes, with the schema's defaults: `pooling.stride`.
+
+    Enum values are their names, and repeated fields are lists. Fields outside the
+    schema are kept too: read them with `get` or `all`.
+    """
+
+    def __init__(self, descriptor: Any, line: int = 0) -> None:
+        self.descriptor = descriptor  # None for a block that the schema lacks
+        self.line = line
+        self.entries: dict[str, list[Entry]] = {}
+        self._read: set[str] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        field = None if name.startswith("_") else self.field(name)
+        if field is None:
+            raise AttributeError(name)
+        values = self.all(name)
+        if is_repeated(field):
+            return values
+        if values:
+            return values[-1]
+        if field.message_type:
+            return Message(field.message_type, self.line)
+        if field.enum_type:
+            return field.enum_type.values_by_number[field.default_value].name
+        if field.type == field.TYPE_FLOAT:  # 0.9, where float32 gives 0.89999998
+            return float(f"{field.default_value:.7g}")
+        return field.default_value
+
+    def field(self, name: str) -> Any:
+        """The schema's description of a field, or None."""
+        return self.descriptor and self.descriptor.fields_by_name.get(name)
+
+    def has(self, name: str) -> bool:
+        """Whether the file sets a field. This does not count as reading it."""
+        return name in self.entries
+
+    def all(self, name: str) -> list[Any]:
+        """Every value that the file gives a field."""
+        self._read.add(name)
+        return [entry.value for entry in self.entries.get(name, ())]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The value that the file gives a field; else `default`, not the schema's."""
+        values = self.all(name)
+        return values[-1] if values else default
+
+    def add(self, name: str, value: Any, line: int = 0) -> None:
+        self.entries.setdefault(name, []).append(Entry(value, line or self.line))
+
+    def ignore(self, *names: str) -> None:
+        """Declare that these fields, and all inside them, do not affect the result."""
+        for name in names:
+            for value in self.all(name):
+                if isinstance(value, Message):
+                    value.ignore(*filter(value.field, value.entries))
+
+    def forget_reads(self) -> None:
+        self._read.clear()
+        for entries in self.entries.values():
+            for value, _ in entries:
+                if isinstance(value, Message):
+                    value.forget_reads()
+
+    def unread(self) -> Iterator[tuple["Message", str]]:
+        """Each field that is set and was never read, with the message that holds it."""
+        for name, entries in self.entries.items():
+            if name not in self._read:
+                yield self, name
+                continue
+            for value, _ in entries:
+                if isinstance(value, Message):
+                    yield from value.unread()
