@@ -1,0 +1,36 @@
+"""Kernel, stride and pad: Caffe's two spellings of them, and torch's."""
+
+from collections.abc import Sequence
+
+from caffe2torch.graph import Shape
+from caffe2torch.layers.context import LayerContext
+from caffe2torch.reader.message import Message
+
+
+def per_axis(
+    layer: LayerContext, fields: Message, name: str, axes: int, default: int | None
+) -> Shape:
+    """A field such as `stride` for each spatial axis, or its `_h` and `_w` forms."""
+    stem = name.removesuffix("_size")
+    values = fields.all(name)
+    pair = [fields.get(f"{stem}_h"), fields.get(f"{stem}_w")]
+    if pair != [None, None]:
+        if values or axes != 2:
+            raise layer.error(
+                f"sets {stem}_h or {stem}_w, which needs a 2-D map and no {name}."
+            )
+        values = [value or 0 for value in pair]
+    if not values:
+        if default is None:
+            raise layer.error(f"needs a {name}.")
+        values = [default]
+    if len(values) not in (1, axes):
+        raise layer.error(f"gives {name} {len(values)} times, for {axes} spatial axes.")
+    if default != 0 and 0 in values:
+        raise layer.error(f"needs a {stem} of 1 or more on every axis.")
+    return tuple(values * (axes // len(values)))
+
+
+def compact(values: Sequence[int]) -> int | Shape:
+    """One number where all axes agree, as a person would write it."""
+    return values[0] if len(set(values)) == 1 else tuple(values)

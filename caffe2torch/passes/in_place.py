@@ -1,0 +1,26 @@
+"""Activations that can overwrite their input."""
+
+from dataclasses import replace
+
+from caffe2torch.graph import Graph, makers_of
+
+# These make a new tensor, and do not need it again to compute their gradient.
+_DISPOSABLE = ("conv", "linear", "norm", "scale", "add", "concat")
+
+
+def activate_in_place(graph: Graph) -> Graph:
+    """conv -> ReLU() becomes conv -> ReLU(inplace=True), if nothing else reads conv."""
+    makers, private = makers_of(graph.nodes), graph.private_values()
+    return graph.replacing(
+        {
+            node: [replace(node, module=node.module.given(inplace=True))]
+            for node in graph.nodes
+            if node.module
+            and "inplace" in node.arguments
+            # With a negative slope, the output no longer tells the input's sign.
+            and node.arguments.get("negative_slope", 0) >= 0
+            and node.inputs[0] in private
+            and node.inputs[0] in makers
+            and makers[node.inputs[0]].role in _DISPOSABLE
+        }
+    )

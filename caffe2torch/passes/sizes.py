@@ -1,0 +1,106 @@
+"""Places where a net fixes the size of its input."""
+
+from dataclasses import replace
+
+from caffe2torch.graph import Graph, Node, Value, makers_of, module, readers_of
+
+
+def free_pyramids(graph: Graph) -> Graph:
+    """x -> pool -> ... -> resize(x's declared size) now follows x's actual size."""
+    makers, private = makers_of(graph.nodes), graph.private_values()
+    changes: dict[Node, list[Node]] = {}
+    for resize in graph.nodes:
+        if not (resize.role == "resize" and resize.fixes_size):
+            continue
+        bins = resize.inputs[0].shape[2:]
+        pool = makers.get(resize.inputs[0])
+        while pool and pool.role in ("conv", "norm", "scale", "activation", "dropout"):
+            same_size = pool.inputs[0].shape[2:] == bins and len(pool.inputs) == 1
+            pool = makers.get(pool.inputs[0]) if same_size else None
+        if not (pool and pool.role == "pool" and pool.outputs[0] in private):
+            continue
+        source, size = pool.inputs[0], resize.outputs[0].shape[2:]
+        if source.shape[2:] != size:
+            continue
+        if not pool.fixes_size:
+            kernel = pool.arguments["kernel_size"]
+            kernel = kernel if isinstance(kernel, tuple) else (kernel, kernel)
+            tiles = tuple(-(-n // k) for n, k in zip(size, kernel, strict=True))
+            tiled = pool.arguments["stride"] is None or kernel == size
+            if not pool.is_module("nn.AvgPool2d") or pool.arguments["padding"]:
+                continue
+            if not tiled or tiles != bins:
+                continue
+            changes[pool] = [
+                replace(pool, module=module("ScaledAvgPool", kernel, size))
+            ]
+        inputs = (resize.inputs[0], source)
+        changes[resize] = [
+            replace(
+                resize, module=module("InterpLike"), inputs=inputs, fixes_size=False
+            )
+        ]
+    return graph.replacing(changes)
+
+
+def check_fixed_sizes(graph: Graph) -> Graph:
+    """join(x, fixed) becomes join(check(x), fixed), and likewise before a linear layer.
+
+    A check stands where Caffe would stop, so it refuses no size that Caffe takes.
+    """
+    pictures = [value for value in graph.inputs if len(value.shape) > 2]
+    if not pictures:
+        return graph
+    input_size = pictures[0].shape[2:]
+    free = set(graph.inputs)  # the values whose size follows the input's
+    to_check: set[Value] = set()
+    changes: dict[Node, list[Node]] = {}
+    readers, private = readers_of(graph.nodes), graph.private_values()
+    for node in graph.nodes:
+        loose = [value for value in node.inputs if value in free]
+        if loose and len(loose) < len(node.inputs) and _joins_maps(node):
+            to_check.update(loose)
+        elif loose and _flattens_for_linear(node, readers, private):
+            flatten = module("FlattenTo", node.outputs[0].shape[1], input_size)
+            changes[node] = [replace(node, module=flatten)]
+        elif loose and not node.fixes_size:
+            free.update(node.outputs)
+    graph = graph.replacing(changes)
+
+    # A check goes before the value's first reader, and all readers take its result.
+    checked: dict[Value, Value] = {}
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        for value in node.inputs:
+            if value in to_check and value not in checked:
+                checked[value] = Value(value.name, value.shape)
+                check = module("ExpectSize", value.shape[2:], input_size)
+                name = f"check_{value.name}"
+                nodes.append(
+                    Node(name, "check", (value,), (checked[value],), (), check)
+                )
+        nodes.append(
+            replace(node, inputs=tuple(checked.get(v, v) for v in node.inputs))
+        )
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _joins_maps(node: Node) -> bool:
+    size = node.outputs[0].shape[2:]
+    return (
+        node.role in ("add", "product", "concat")
+        and len(size) > 0
+        and all(value.shape[2:] == size for value in node.inputs)
+    )
+
+
+def _flattens_for_linear(
+    node: Node, readers: dict[Value, list[Node]], private: set[Value]
+) -> bool:
+    flat = node.outputs[0]
+    return (
+        node.is_module("nn.Flatten")
+        and len(flat.shape) == 2
+        and flat in private
+        and readers[flat][0].role == "linear"
+    )

@@ -1,0 +1,160 @@
+"""Losses for classification, segmentation, saliency and edges."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def softmax_loss(
+    logits: Tensor,
+    target: Tensor,
+    ignore_index: int | None = None,
+    normalization: str = "valid",
+    dim: int = 1,
+) -> Tensor:
+    """Caffe's SoftmaxWithLoss. Labels may be floats, and may keep a class axis of 1.
+
+    `normalization` picks the divisor: the "valid" labels, the "full" count, the
+    "batch_size", or "none". If every label is ignored, the loss is 0.
+    """
+    batch, classes = math.prod(logits.shape[:dim]), logits.shape[dim]
+    if target.numel() * classes != logits.numel():
+        raise ValueError(
+            f"logits {tuple(logits.shape)} and target {tuple(target.shape)} "
+            "do not match"
+        )
+    labels = target.reshape(batch, -1).long()
+    ignored = -(2**62) if ignore_index is None else ignore_index
+    scores = logits.reshape(batch, classes, -1)
+    costs = F.cross_entropy(scores, labels, ignore_index=ignored, reduction="none")
+    costs = costs.to(torch.promote_types(costs.dtype, torch.float32))
+    # Caffe caps a label's cost at -log(FLT_MIN), yet keeps its whole gradient.
+    total = (costs.detach().clamp(max=87.336544) + (costs - costs.detach())).sum()
+    if normalization == "valid":
+        return total / (labels != ignored).sum().clamp(min=1)
+    return (
+        total / {"full": labels.numel(), "batch_size": batch, "none": 1}[normalization]
+    )
+
+
+class SoftmaxLoss(nn.Module):
+    """`softmax_loss` as a layer."""
+
+    def __init__(
+        self,
+        ignore_index: int | None = None,
+        normalization: str = "valid",
+        dim: int = 1,
+    ) -> None:
+        super().__init__()
+        self.ignore_index, self.normalization, self.dim = (
+            ignore_index,
+            normalization,
+            dim,
+        )
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        return softmax_loss(
+            logits, target, self.ignore_index, self.normalization, self.dim
+        )
+
+
+def pspnet_loss(
+    main: Tensor,
+    aux: Tensor,
+    target: Tensor,
+    alpha: float = 0.4,
+    ignore_index: int = 255,
+) -> Tensor:
+    """The softmax loss of `main`, plus `alpha` times that of `aux`.
+
+    `target` holds class numbers, as (N, H, W) integers or (N, 1, H, W) floats.
+    """
+    for logits in (main, aux):
+        size = logits.shape[2:]
+        if target.shape not in ((len(logits), *size), (len(logits), 1, *size)):
+            raise ValueError(
+                f"logits {tuple(logits.shape)} and target {tuple(target.shape)} "
+                "do not match"
+            )
+    main_loss, aux_loss = (softmax_loss(x, target, ignore_index) for x in (main, aux))
+    return main_loss + alpha * aux_loss
+
+
+def _as_fraction(mask: Tensor) -> Tensor:
+    """A mask in 0..1: uint8 is read as 0..255."""
+    return mask / 255 if mask.dtype == torch.uint8 else mask
+
+
+def _paired(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Both in one float type, wide enough to sum a picture, once the shapes agree."""
+    if prediction.shape != target.shape:
+        raise ValueError(
+            f"prediction {tuple(prediction.shape)} and target {tuple(target.shape)} "
+            "do not match"
+        )
+    dtype = torch.promote_types(prediction.dtype, torch.float32)
+    return prediction.to(dtype), target.to(dtype)
+
+
+def iou_loss(pred: Tensor, target: Tensor) -> Tensor:
+    """The batch's mean of 1 - intersection / union, for probabilities and masks.
+
+    An empty prediction of an empty mask costs 0.
+    """
+    if target.dtype == torch.uint8:  # a mask of bytes is either 0/1 or 0..255
+        target = torch.where(target.max() > 1, _as_fraction(target), target)
+    pred, target = (x.reshape(len(x), -1) for x in _paired(pred, target))
+    intersection = (pred * target).sum(dim=1)
+    union = pred.sum(dim=1) + target.sum(dim=1) - intersection
+    return ((union - intersection) / union.masked_fill(union == 0, 1)).mean()
+
+
+def edge_loss(logits: Tensor, target: Tensor, reduction: str = "sum") -> Tensor:
+    """EGNet's class-balanced cross-entropy. `target` is 0..1 floats or 0..255 uint8.
+
+    Above 0.5 is an edge, exactly 0 is background, and the rest is ignored.
+    """
+    logits, target = _paired(logits, _as_fraction(target))
+    edges, background = (target > 0.5).to(target.dtype), (target == 0).to(target.dtype)
+    p, q = edges.sum(), background.sum()
+    weight = (q * edges + 1.1 * p * background) / (p + q).clamp(min=1)
+    return F.binary_cross_entropy_with_logits(
+        logits, edges, weight, reduction=reduction
+    )
+
+
+def egnet_loss(
+    edge_logits: Sequence[Tensor],
+    saliency_logits: Sequence[Tensor],
+    edge: Tensor,
+    mask: Tensor,
+    n_ave_grad: int = 10,
+    soft_mask: bool = False,
+) -> Tensor:
+    """EGNet's loss, summed over side outputs and divided by `n_ave_grad` batches.
+
+    Saliency is scored against `mask > 0`, or with `soft_mask` against the mask itself.
+    """
+    target = _as_fraction(mask) if soft_mask else mask > 0
+    terms = [edge_loss(logits, edge) for logits in edge_logits] + [
+        F.binary_cross_entropy_with_logits(*_paired(logits, target), reduction="sum")
+        for logits in saliency_logits
+    ]
+    return torch.stack(terms).sum() / (n_ave_grad * len(mask))
+
+
+def edges_from_mask(mask: Tensor) -> Tensor:
+    """1.0 where the central-difference gradient of `mask > 0.5` is not zero, else 0.0.
+
+    The last two axes are the picture's. At its border the difference is one-sided.
+    """
+    solid = (mask > 0.5).float().reshape(-1, *mask.shape[-2:])
+    padded = F.pad(solid, (1, 1, 1, 1), mode="replicate")
+    vertical = padded[:, 2:, 1:-1] != padded[:, :-2, 1:-1]
+    horizontal = padded[:, 1:-1, 2:] != padded[:, 1:-1, :-2]
+    dtype = mask.dtype if mask.is_floating_point() else torch.float32
+    return (vertical | horizontal).reshape(mask.shape).to(dtype)
