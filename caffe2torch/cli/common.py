@@ -1,0 +1,72 @@
+"""The arguments of every command that reads a net."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from caffe2torch.options import PHASES
+
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path)
+
+
+def _shapes(_: object, __: object, texts: tuple[str, ...]) -> dict[str, list[int]]:
+    shapes = {}
+    for text in texts:
+        name, equals, sizes = text.rpartition("=")
+        parts = sizes.replace("x", ",").split(",")
+        if not equals or not all(part.strip().isdecimal() for part in parts):
+            raise click.BadParameter(f"{text!r} is not of the form data=1,3,224,224")
+        shapes[name] = [int(part) for part in parts]
+    return shapes
+
+
+_PARAMETERS = (
+    click.argument("prototxt", type=PATH),
+    click.argument("weights", type=PATH, required=False),
+    click.option(
+        "--phase",
+        type=click.Choice(PHASES),
+        default="test",
+        show_default=True,
+        help="The Caffe phase to build the net for.",
+    ),
+    click.option(
+        "--output",
+        "outputs",
+        metavar="BLOB",
+        multiple=True,
+        help="Return this blob, which may be an inner one. Repeatable.",
+    ),
+    click.option(
+        "--input-shape",
+        "input_shapes",
+        metavar="NAME=N,C,H,W",
+        multiple=True,
+        callback=_shapes,
+        help="The shape of an input, in place of the declared one. Repeatable.",
+    ),
+    click.option(
+        "--dialect", metavar="NAME", help="The fork that the net was made for."
+    ),
+    click.option(
+        "--init-missing",
+        is_flag=True,
+        help="Start layers that have no saved weights from the prototxt's fillers.",
+    ),
+    click.option("--flat", is_flag=True, help="One attribute a layer, with no blocks."),
+    click.option(
+        "--any-size",
+        is_flag=True,
+        help="Make pooling pyramids follow the input's size.",
+    ),
+)
+
+
+def net_parameters(command: CommandT) -> CommandT:
+    """Add PROTOTXT, WEIGHTS, and one option for each field of `Options`."""
+    for parameter in reversed(_PARAMETERS):
+        command = parameter(command)
+    return command

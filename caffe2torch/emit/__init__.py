@@ -1,0 +1,1 @@
+"""From the module tree to source text, a manifest and the output folder."""

@@ -1,0 +1,28 @@
+"""Everything that a conversion's folder holds."""
+
+from pathlib import Path
+
+from caffe2torch.emit.folder import write_folder
+from caffe2torch.emit.losses_file import losses_source
+from caffe2torch.emit.manifest import Manifest, build_manifest
+from caffe2torch.emit.model_file import WEIGHTS_FILE, model_source
+from caffe2torch.emit.weights_file import write_weights
+from caffe2torch.pipeline import Conversion
+
+
+def sources(conversion: Conversion) -> dict[str, str]:
+    """The Python files, by name."""
+    return {
+        "model.py": model_source(conversion),
+        "losses.py": losses_source(conversion),
+    }
+
+
+def write_conversion(conversion: Conversion, folder: Path, force: bool) -> None:
+    def fill(staged: Path) -> Manifest:
+        write_weights(conversion.tree, staged / WEIGHTS_FILE)
+        for name, text in sources(conversion).items():
+            (staged / name).write_bytes(text.encode())
+        return build_manifest(conversion)
+
+    write_folder(folder, fill, force)
