@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+DEMO := fixtures/demo/deploy.prototxt fixtures/demo/weights.caffemodel
+
+.PHONY: demo test lint schema example wheel-check
+
+demo: $(READY)
+	$(BIN)/caffe2torch convert $(DEMO) -o build/demo
+	$(BIN)/caffe2torch verify $(DEMO) --model build/demo
+
+test: $(READY)
+	$(BIN)/pytest -q
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+schema: $(READY)
+	$(BIN)/python -m grpc_tools.protoc -Iproto \
+		--descriptor_set_out=caffe2torch/reader/schema.binpb caffe_schema.proto
+
+example: $(READY)
+	$(BIN)/caffe2torch convert $(DEMO) -o build/example --force
+	cp build/example/model.py docs/example/model.py
+
+wheel-check: $(READY)
+	bash .ci/check-install $(BIN)/python
+
+$(READY): pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	touch $@

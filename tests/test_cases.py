@@ -1,0 +1,66 @@
+"""The emitted model and the NumPy reference, against values from real Caffe."""
+
+import numpy as np
+import pytest
+import torch
+
+import caffe2torch
+from caffe2torch.options import Options
+from caffe2torch.pipeline import prepare
+from caffe2torch.reference.forward import forward
+from support import assert_ruff_clean
+from support.cases import Case
+
+
+def pytest_generate_tests(metafunc):
+    found = sorted(metafunc.config.getoption("--cases").rglob("case.json"))
+    cases = [Case(path.parent) for path in found]
+    cases = [case for case in cases if "blobs" in case.info]
+    metafunc.parametrize("case", cases, ids=lambda case: case.folder.name)
+
+
+@pytest.fixture
+def files(case, tmp_path):
+    files = case.files(tmp_path)
+    if "may_refuse" in case.info:
+        try:
+            prepare(*files, Options(**case.options()))
+        except caffe2torch.ConversionError:
+            pytest.skip(f"refused, since {case.info['may_refuse']}")
+    yield files
+    for written in tmp_path.rglob("weights.*"):  # published models are large
+        written.unlink()
+
+
+def test_model_matches_caffe(case, files):
+    model = caffe2torch.load(*files, **case.options())
+    gradients = [key[5:] for key in case.arrays if key.startswith("grad/")]
+    inputs = {
+        name: torch.tensor(value, requires_grad=name in gradients)
+        for name, value in case.inputs().items()
+    }
+    with torch.set_grad_enabled(bool(gradients)):
+        result = model(*(inputs[name] for name in model.input_names))
+    blobs = result if isinstance(result, dict) else {model.output_names[0]: result}
+    case.assert_matches({name: blob.detach() for name, blob in blobs.items()})
+    if gradients:
+        seeds = {
+            n: torch.tensor(case.arrays[f"seed/{n}"]) for n in case.info["outputs"]
+        }
+        sum((blobs[name] * seed).sum() for name, seed in seeds.items()).backward()
+    for name in gradients:
+        expected = case.arrays[f"grad/{name}"]
+        margin = 1e-4 * np.abs(expected).max()
+        np.testing.assert_allclose(inputs[name].grad, expected, 0, margin)
+
+
+def test_reference_matches_caffe(case, files):
+    done = prepare(*files, Options(**case.options()))
+    tops = forward(
+        list(done.tree.graph.tops), done.weights, done.dialect, case.inputs()
+    )
+    case.assert_matches({b.name: x for b, x in tops if b.name in case.info["blobs"]})
+
+
+def test_emitted_files_pass_ruff(case, files, tmp_path):
+    assert_ruff_clean(caffe2torch.convert(*files, tmp_path / "out", **case.options()))
