@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 
 from caffe2torch.errors import ConversionError
 
@@ -18,8 +19,12 @@ class Options:
         input_shapes: Shapes by input name, in place of what the prototxt declares.
         dialect: The fork whose meaning ambiguous layers have.
         init_missing: Take weights that the caffemodel lacks from the fillers.
+        stages: Stages for the prototxt's include and exclude rules, beside its own.
+        level: The level for those rules, in place of the prototxt's.
+        plugins: Python files that add layer types.
         flat: Keep one attribute a layer, with no block classes or stages.
         any_size: Rewrite pooling pyramids to follow the input's size.
+        optimize: Rewrite the model for speed, at the price of training.
     """
 
     phase: str = "test"
@@ -27,8 +32,12 @@ class Options:
     input_shapes: Mapping[str, Sequence[int]] | None = None
     dialect: str | None = None
     init_missing: bool = False
+    stages: Sequence[str] = ()
+    level: int | None = None
+    plugins: Sequence[str | PathLike[str]] = ()
     flat: bool = False
     any_size: bool = False
+    optimize: bool = False
 
     def __post_init__(self) -> None:
         if self.phase not in PHASES:

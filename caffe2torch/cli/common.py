@@ -56,11 +56,30 @@ _PARAMETERS = (
         is_flag=True,
         help="Start layers that have no saved weights from the prototxt's fillers.",
     ),
+    click.option(
+        "--stage",
+        "stages",
+        metavar="NAME",
+        multiple=True,
+        help="A stage for the prototxt's include and exclude rules. Repeatable.",
+    ),
+    click.option("--level", type=int, help="The level for those rules."),
+    click.option(
+        "--plugin",
+        "plugins",
+        metavar="FILE",
+        type=PATH,
+        multiple=True,
+        help="A Python file that adds layer types. Repeatable.",
+    ),
     click.option("--flat", is_flag=True, help="One attribute a layer, with no blocks."),
     click.option(
         "--any-size",
         is_flag=True,
         help="Make pooling pyramids follow the input's size.",
+    ),
+    click.option(
+        "--optimize", is_flag=True, help="A faster model, for inference only."
     ),
 )
 

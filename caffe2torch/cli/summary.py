@@ -18,7 +18,7 @@ def summary(conversion: Conversion, folder: Path) -> str:
         ("output", f"{name} ({dimensions(graph.outputs[name].shape)}), {kind}")
         for name, kind in output_kinds(graph).items()
     ]
-    rows.append(("dialect", f"{dialect.name}: {dialect.reason}"))
+    rows += [("dialect", line) for line in dialect.describe()]
     if conversion.initialized:
         rows.append(
             ("untrained", listing(layer.key for layer in conversion.initialized))

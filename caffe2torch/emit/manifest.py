@@ -30,10 +30,7 @@ def build_manifest(conversion: Conversion) -> Manifest:
             {"name": f.path.name, "sha256": f.sha256} for f in conversion.files
         ],
         "phase": conversion.options.phase,
-        "dialect": {
-            "name": conversion.dialect.name,
-            "reason": conversion.dialect.reason,
-        },
+        "dialect": conversion.dialect.record(),
         "inputs": {value.name: {"shape": value.shape} for value in graph.inputs},
         "outputs": {
             name: {"shape": value.shape, "kind": kinds[name]}

@@ -20,7 +20,8 @@ from caffe2torch.reader.schema import FIRST_FORK_NUMBER
 HARMLESS = frozenset(
     ("name", "type", "bottom", "top", "include", "exclude", "phase")
     + ("param", "loss_weight", "propagate_down")
-    + ("engine", "force_nd_im2col")
+    + ("engine", "force_nd_im2col", "strict_dim")
+    + ("forward_type", "backward_type", "forward_math", "backward_math")
 )
 _signature = cache(inspect.signature)
 
@@ -35,7 +36,7 @@ def build_graph(
     nodes: list[Node] = []
     tops: dict[Layer, tuple[Value, ...]] = {}
     for layer in layers:
-        context = LayerContext(layer, options, dialect, supply)
+        context = LayerContext(layer, net, options, dialect, supply)
         tops[layer] = _convert(context, [values[blob] for blob in layer.bottoms])
         values.update(zip(layer.tops, tops[layer], strict=True))
         nodes += context.nodes
@@ -51,7 +52,7 @@ def build_graph(
 
 
 def _check_types(layers: Sequence[Layer]) -> None:
-    first_of_type = {layer.type: layer for layer in reversed(layers)}
+    first_of_type = {layer.kind: layer for layer in reversed(layers)}
     unknown = [
         str(layer.error(f"is of an unknown type.{did_you_mean(name, converters())}"))
         for name, layer in reversed(first_of_type.items())
@@ -64,13 +65,15 @@ def _check_types(layers: Sequence[Layer]) -> None:
 
 def _convert(context: LayerContext, bottoms: list[Value]) -> tuple[Value, ...]:
     layer = context.source
-    meanings = converters()[layer.type]
-    function = meanings.get(context.dialect.meaning(layer.type)) or meanings[STOCK]
+    meanings = converters()[layer.kind]
+    function = meanings.get(context.dialect.meaning(layer.kind)) or meanings[STOCK]
     try:
         _signature(function).bind(context, *bottoms)
     except TypeError:
         raise layer.error(f"cannot take {len(bottoms)} bottoms.") from None
     layer.fields.forget_reads()
+    if layer.kind != layer.type:
+        layer.fields.python_param.ignore("module", "layer", "share_in_parallel")
     result = function(context, *bottoms)
     tops = (result,) if isinstance(result, Value) else tuple(result)
     if len(tops) != len(layer.tops):

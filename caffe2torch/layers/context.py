@@ -10,13 +10,15 @@ from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.graph import Module, Node, Role, Shape, Value, Weight
 from caffe2torch.layers.blobs import BlobSupply
 from caffe2torch.options import Options
+from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.message import Message
-from caffe2torch.reader.net import Layer
+from caffe2torch.reader.net import Layer, Net
 
 
 @dataclass
 class LayerContext:
     source: Layer
+    net: Net
     options: Options
     dialect: Dialect
     supply: BlobSupply
@@ -32,6 +34,11 @@ class LayerContext:
     def pinned_phase(self) -> str | None:
         """The layer's own phase if it overrides the net's, and so `train()` too."""
         return self.source.phase if self.source.phase != self.options.phase else None
+
+    @property
+    def saved_blobs(self) -> list[Array]:
+        """What the caffemodel holds for this layer, for forks that differ in that."""
+        return self.supply.saved.of(self.source)
 
     def error(self, cause: str) -> ConversionError:
         """A refusal. `cause` continues "layer 'name' (Type) ...", with the remedy."""
@@ -68,6 +75,10 @@ class LayerContext:
         self.weights_taken += 1
         index = self.weights_taken - 1
         return self.supply.take(self.source, index, tuple(shape), filler, fill)
+
+    def constant(self, array: Array) -> Weight:
+        """A state-dict entry that is no Caffe blob, such as a table from a file."""
+        return Weight(array, self.source, (self.source.key, -1 - len(self.nodes)), 0, 0)
 
     def module(
         self,

@@ -1,5 +1,6 @@
 """A net as Caffe would set it up: the layers of one phase, wired by blob."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.reader import schema
-from caffe2torch.reader.files import SourceFile
+from caffe2torch.reader.files import SourceFile, open_file
 from caffe2torch.reader.message import Message
 from caffe2torch.reader.prototxt import read_prototxt
 
@@ -30,6 +31,21 @@ class Layer:
     fields: Message
     file: SourceFile
 
+    @property
+    def kind(self) -> str:
+        """What selects the layer's code: its type, or a Python layer's module.Class."""
+        if self.type == "Python":
+            return f"{self.fields.python_param.module}.{self.fields.python_param.layer}"
+        return self.type
+
+    def open(self, path: str) -> SourceFile:
+        """A file that the layer names: beside the prototxt, or else from here."""
+        beside = self.file.path.parent / path
+        try:
+            return open_file(beside if os.path.exists(beside) else path)
+        except ConversionError as error:
+            raise self.error(f"needs a file. {error}") from None
+
     def error(self, cause: str, line: int = 0) -> ConversionError:
         return ConversionError(
             f"{self.file}, line {line or self.fields.line}: "
@@ -43,6 +59,7 @@ class Net:
     file: SourceFile
     phase: str
     layers: tuple[Layer, ...]
+    legacy: bool = False  # the file was in the V0 or V1 format
 
     def outputs(self, names: Sequence[str] | None = None) -> list[Blob]:
         """The last values of the named blobs, or else of those that nothing reads."""

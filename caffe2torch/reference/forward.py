@@ -79,8 +79,8 @@ def forward(
 
 
 def compute(layer: Context, bottoms: Sequence[Array]) -> list[Array]:
-    meanings = formulas()[layer.source.type]
-    formula = meanings.get(layer.dialect.meaning(layer.source.type)) or meanings[STOCK]
+    meanings = formulas()[layer.source.kind]
+    formula = meanings.get(layer.dialect.meaning(layer.source.kind)) or meanings[STOCK]
     with np.errstate(all="ignore"):  # Caffe, too, lets infinities and NaN through
         result = formula(layer, *bottoms)
         tops = result if isinstance(result, list | tuple) else [result]

@@ -40,7 +40,7 @@ class _Use(NamedTuple):
 
 
 def is_width(argument: str) -> bool:
-    return argument.endswith(("channels", "features"))
+    return argument.endswith(("channels", "features", "num_parameters"))
 
 
 class Blueprints:
