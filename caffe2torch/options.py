@@ -1,8 +1,10 @@
 """What a user can ask of a conversion."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
+from pathlib import Path
+from typing import Any
 
 from caffe2torch.errors import ConversionError
 
@@ -46,3 +48,14 @@ class Options:
             )
         if isinstance(self.outputs, str):
             raise ConversionError(f"outputs takes a list, such as [{self.outputs!r}].")
+
+    def record(self) -> dict[str, Any]:
+        """The options as JSON values that `Options` takes. Paths keep only a name."""
+        shapes = self.input_shapes or {}
+        return {
+            **{field.name: getattr(self, field.name) for field in fields(self)},
+            "outputs": list(self.outputs or ()),
+            "input_shapes": {k: list(map(int, shapes[k])) for k in sorted(shapes)},
+            "stages": list(self.stages),
+            "plugins": [Path(plugin).name for plugin in self.plugins],
+        }

@@ -30,6 +30,7 @@ def build_manifest(conversion: Conversion) -> Manifest:
             {"name": f.path.name, "sha256": f.sha256} for f in conversion.files
         ],
         "phase": conversion.options.phase,
+        "options": conversion.options.record(),
         "dialect": conversion.dialect.record(),
         "inputs": {value.name: {"shape": value.shape} for value in graph.inputs},
         "outputs": {
