@@ -1,61 +1,217 @@
-"""Convolution and InnerProduct."""
+"""Convolutions of every kind, and Im2col."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from caffe2torch.graph import Value, module
+from caffe2torch.code import Attribute, Index, method
+from caffe2torch.errors import dimensions
+from caffe2torch.graph import Role, Shape, Value, Weight, module
 from caffe2torch.layers.context import LayerContext
-from caffe2torch.layers.geometry import compact, per_axis
+from caffe2torch.layers.geometry import compact, is_given, per_axis
+from caffe2torch.layers.linear import weight_and_bias
 from caffe2torch.layers.registry import converts
+from caffe2torch.reader.message import Message
+
+DILATION_NAMES = ("dilation", "hole", "filter_stride")  # stock, DeepLab v1, ParseNet
+
+
+class Window(NamedTuple):
+    kernel: Shape
+    stride: Shape
+    pad: Shape
+    dilation: Shape
+
+    @property
+    def least_size(self) -> Shape:
+        """The smallest map that holds one whole window, once it is padded."""
+        return tuple(d * (k - 1) + 1 - 2 * p for k, _, p, d in zip(*self, strict=True))
+
+    def positions(self, size: Shape) -> Shape:
+        axes = zip(size, self.least_size, self.stride, strict=True)
+        return tuple((n - least) // stride + 1 for n, least, stride in axes)
+
+    def spread(self, size: Shape) -> Shape:
+        axes = zip(size, self.least_size, self.stride, strict=True)
+        return tuple((n - 1) * stride + least for n, least, stride in axes)
 
 
 @converts("Convolution")
-def convolution(layer: LayerContext, x: Value) -> Value:
-    """`nn.Conv1d`, `nn.Conv2d` or `nn.Conv3d`."""
+def convolution(layer: LayerContext, x: Value, *others: Value) -> list[Value]:
+    """`nn.Conv2d`, or its like for any number of axes."""
     p = layer.fields.convolution_param
-    layer.expect_rank(x, 3, 4, 5)
-    batch, channels, *size = x.shape
-    kernel = per_axis(layer, p, "kernel_size", len(size), None)
-    stride = per_axis(layer, p, "stride", len(size), 1)
-    pad = per_axis(layer, p, "pad", len(size), 0)
-    dilation = per_axis(layer, p, "dilation", len(size), 1)
-    if not p.group or channels % p.group or p.num_output % p.group:
+    return _filter_each(layer, [x, *others], p.num_output, p.group)
+
+
+@converts("Deconvolution")
+def deconvolution(layer: LayerContext, x: Value, *others: Value) -> list[Value]:
+    """`nn.ConvTranspose2d`, or its like for any number of axes."""
+    p = layer.fields.convolution_param
+    return _filter_each(layer, [x, *others], p.num_output, p.group, transposed=True)
+
+
+@converts("ConvolutionDepthwise")
+def convolution_depthwise(layer: LayerContext, x: Value) -> list[Value]:
+    """`nn.Conv2d` with one filter a channel, whatever `num_output` and `group` say."""
+    layer.expect_rank(x, 4)
+    layer.fields.convolution_param.ignore("num_output", "group")
+    return _filter_each(layer, [x], x.shape[1], x.shape[1])
+
+
+@converts("DepthwiseConvolution")
+def depthwise_convolution(layer: LayerContext, x: Value, *others: Value) -> list[Value]:
+    """`nn.Conv2d` with one filter a channel."""
+    p = layer.fields.convolution_param
+    layer.expect_rank(x, 4)
+    if {p.group, p.num_output} != {x.shape[1]} or set(p.dilation) - {1}:
         raise layer.error(
-            f"cannot split {channels} input and {p.num_output} output channels into "
-            f"{p.group} groups."
+            f"needs group and num_output to be {x.shape[1]}, and no dilation: "
+            "otherwise its fork's CPU and GPU code disagree. For the CPU's result, "
+            "change its type to Convolution."
         )
-    filters = (p.num_output, channels // p.group, *kernel)
-    weights = {"weight": layer.weight(filters, p.weight_filler)}
-    if p.bias_term:
-        weights["bias"] = layer.weight([p.num_output], p.bias_filler)
-    axes = zip(size, kernel, stride, pad, dilation, strict=True)
-    size = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
-    conv = module(
-        f"nn.Conv{len(size)}d",
-        channels,
-        p.num_output,
-        *map(compact, (kernel, stride, pad, dilation)),
-        groups=p.group,
-        bias=p.bias_term,
-    )
-    shape = (batch, p.num_output, *size)
-    return layer.module(conv, x, shape=shape, role="conv", weights=weights)
+    return convolution(layer, x, *others)
 
 
-@converts("InnerProduct")
-def inner_product(layer: LayerContext, x: Value) -> Value:
-    """`nn.Linear`, after flattening from `axis` on."""
-    p = layer.fields.inner_product_param
+@converts("Convolution3D")
+def convolution_3d(layer: LayerContext, x: Value) -> Value:
+    """`nn.Conv3d`."""
+    p = layer.fields.convolution3d_param
+    layer.expect_rank(x, 5)
+    p.ignore("group", "filter_group")  # neither changes the fork's result
+    window = Window(*clip_window(layer, p, p.temporal_pad), (1, 1, 1))
+    filters = (p.num_output, x.shape[1], *window.kernel)
+    weights = weight_and_bias(layer, p, filters, p.num_output)
+    return _convolve(layer, x, window, p.num_output, 1, weights, transposed=False)
+
+
+@converts("Im2col")
+def im2col(layer: LayerContext, x: Value) -> Value:
+    """Each window's values as channels, like `F.unfold` but keeping the map's axes."""
+    axis, window = _window(layer, x)
+    # It shares convolution_param, and Caffe skips the fields for filters.
+    layer.fields.convolution_param.ignore("num_output", "group", "bias_term")
+    maps = _pad_to_fit(layer, _merge_batch(layer, x, axis), window)
+    channels = maps.shape[1] * math.prod(window.kernel)
+    shape = (maps.shape[0], channels, *window.positions(maps.shape[2:]))
+    columns = layer.module(module("Im2col", *window), maps, shape=shape)
+    return _restore_batch(layer, columns, x, axis)
+
+
+def clip_window(
+    layer: LayerContext, p: Message, temporal_pad: int
+) -> tuple[Shape, Shape, Shape]:
+    """Kernel, stride and pad of C3D's layers, which give time apart from space."""
+    kernel = (p.kernel_depth, p.kernel_size, p.kernel_size)
+    stride = (p.temporal_stride, p.stride, p.stride)
+    if 0 in kernel + stride:
+        raise layer.error(
+            "needs kernel_size, kernel_depth and both strides to be 1 or more."
+        )
+    return kernel, stride, (temporal_pad, p.pad, p.pad)
+
+
+def _window(layer: LayerContext, x: Value) -> tuple[int, Window]:
+    """The channel axis, and the window over the axes after it."""
+    p = layer.fields.convolution_param
     axis = layer.axis(p.axis, x)
-    batch, features = x.shape[:axis], math.prod(x.shape[axis:])
-    if axis < len(x.shape) - 1:
-        flatten, shape = module("nn.Flatten", axis), (*batch, features)
-        x = layer.module(flatten, x, shape=shape, role="reshape", part="flatten")
-    # Transposed weights keep Caffe's layout, so that two layers can share them.
-    name = "TransposedLinear" if p.transpose else "nn.Linear"
-    matrix = (features, p.num_output) if p.transpose else (p.num_output, features)
-    weights = {"weight": layer.weight(matrix, p.weight_filler)}
-    if p.bias_term:
-        weights["bias"] = layer.weight([p.num_output], p.bias_filler)
-    linear = module(name, features, p.num_output, bias=p.bias_term)
-    shape = (*batch, p.num_output)
-    return layer.module(linear, x, shape=shape, role="linear", weights=weights)
+    axes = len(x.shape) - axis - 1
+    names = [name for name in DILATION_NAMES if is_given(p, name)] or ["dilation"]
+    if len(names) > 1:
+        raise layer.error(f"sets {' and '.join(names)}, which are the same. Keep one.")
+    return axis, Window(
+        per_axis(layer, p, "kernel_size", axes, None),
+        per_axis(layer, p, "stride", axes, 1),
+        per_axis(layer, p, "pad", axes, 0),
+        per_axis(layer, p, names[0], axes, 1),
+    )
+
+
+def _filter_each(
+    layer: LayerContext,
+    bottoms: Sequence[Value],
+    outputs: int,
+    groups: int,
+    transposed: bool = False,
+) -> list[Value]:
+    """One convolution for each bottom, all with the same filters."""
+    axis, window = _window(layer, bottoms[0])
+    inputs = bottoms[0].shape[axis]
+    if not groups or inputs % groups or outputs % groups:
+        raise layer.error(
+            f"cannot split {inputs} input and {outputs} output channels into "
+            f"{groups} groups."
+        )
+    rows, columns = (inputs, outputs) if transposed else (outputs, inputs)
+    filters = (rows, columns // groups, *window.kernel)
+    weights = weight_and_bias(layer, layer.fields.convolution_param, filters, outputs)
+    tops = []
+    for x in bottoms:
+        if x.shape != bottoms[0].shape:
+            raise layer.mismatch(bottoms[0], x)
+        maps = _merge_batch(layer, x, axis)
+        maps = _convolve(layer, maps, window, outputs, groups, weights, transposed)
+        tops.append(_restore_batch(layer, maps, x, axis))
+    return tops
+
+
+def _convolve(
+    layer: LayerContext,
+    x: Value,
+    window: Window,
+    channels: int,
+    groups: int,
+    weights: dict[str, Weight],
+    transposed: bool,
+) -> Value:
+    if not transposed:
+        x = _pad_to_fit(layer, x, window)
+    size = (window.spread if transposed else window.positions)(x.shape[2:])
+    kind = "ConvTranspose" if transposed else "Conv"
+    stock = 1 <= len(size) <= 3
+    kernel, stride, pad, dilation = map(compact, window) if stock else window
+    conv = module(
+        f"nn.{kind}{len(size)}d" if stock else f"{kind}Nd",
+        x.shape[1],
+        channels,
+        kernel,
+        stride,
+        pad,
+        dilation=dilation,
+        groups=groups,
+        bias="bias" in weights,
+    )
+    shape = (x.shape[0], channels, *size)
+    role: Role = "conv" if stock else "layer"
+    return layer.module(conv, x, shape=shape, role=role, weights=weights)
+
+
+def _pad_to_fit(layer: LayerContext, x: Value, window: Window) -> Value:
+    """Caffe gives one output for a map that is too small by less than a stride."""
+    size, least = x.shape[2:], window.least_size
+    if all(count > 0 for count in window.positions(size)):
+        return x
+    if any(m - n >= s for n, m, s in zip(size, least, window.stride, strict=True)):
+        raise layer.error(
+            f"needs a map of {dimensions([max(m, 1) for m in least])} or more, but "
+            f"{x.name!r} is {dimensions(x.shape)}. Check the input's size and this "
+            "layer's kernel."
+        )
+    shape = (*x.shape[:2], *map(max, size, least))
+    return layer.module(module("PadToFit", least), x, shape=shape, part="pad")
+
+
+def _merge_batch(layer: LayerContext, x: Value, axis: int) -> Value:
+    """The axes before `axis`, however many, as the one batch axis that torch takes."""
+    if axis == 1:
+        return x
+    merged = method(x, "flatten", 0, axis - 1) if axis else Index(x, None)
+    shape = (math.prod(x.shape[:axis]), *x.shape[axis:])
+    return layer.expression(merged, shape, "reshape", "batch")
+
+
+def _restore_batch(layer: LayerContext, y: Value, x: Value, axis: int) -> Value:
+    if axis == 1:
+        return y
+    batch = Index(Attribute(x, "shape"), slice(axis))
+    restored = method(y, "unflatten", 0, batch) if axis else Index(y, 0)
+    return layer.expression(restored, (*x.shape[:axis], *y.shape[1:]), "reshape")

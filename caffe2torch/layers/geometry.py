@@ -7,27 +7,39 @@ from caffe2torch.layers.context import LayerContext
 from caffe2torch.reader.message import Message
 
 
+def spellings(name: str) -> tuple[str, str, str]:
+    """`kernel_size`, `kernel_h` and `kernel_w`."""
+    stem = name.removesuffix("_size")
+    return name, f"{stem}_h", f"{stem}_w"
+
+
+def is_given(fields: Message, name: str) -> bool:
+    return any(map(fields.has, spellings(name)))
+
+
 def per_axis(
     layer: LayerContext, fields: Message, name: str, axes: int, default: int | None
 ) -> Shape:
     """A field such as `stride` for each spatial axis, or its `_h` and `_w` forms."""
-    stem = name.removesuffix("_size")
+    _, height, width = spellings(name)
     values = fields.all(name)
-    pair = [fields.get(f"{stem}_h"), fields.get(f"{stem}_w")]
+    pair = [fields.get(height), fields.get(width)]
     if pair != [None, None]:
+        if not (fields.field(height) and fields.field(width)):
+            raise layer.error(f"has no {height} or {width}. Give {name} for each axis.")
         if values or axes != 2:
             raise layer.error(
-                f"sets {stem}_h or {stem}_w, which needs a 2-D map and no {name}."
+                f"sets {height} or {width}, which needs a 2-D map and no {name}."
             )
         values = [value or 0 for value in pair]
     if not values:
-        if default is None:
+        if default is None and axes:
             raise layer.error(f"needs a {name}.")
         values = [default]
     if len(values) not in (1, axes):
         raise layer.error(f"gives {name} {len(values)} times, for {axes} spatial axes.")
     if default != 0 and 0 in values:
-        raise layer.error(f"needs a {stem} of 1 or more on every axis.")
+        raise layer.error(f"needs {name} to be 1 or more on every axis.")
     return tuple(values * (axes // len(values)))
 
 

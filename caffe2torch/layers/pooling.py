@@ -17,7 +17,7 @@ def pooling(layer: LayerContext, x: Value) -> Value:
         raise layer.error(f"uses {p.pool} pooling, which is not supported.")
     stride = per_axis(layer, p, "stride", 2, 1)
     pad = per_axis(layer, p, "pad", 2, 0)
-    ceil = p.round_mode == "CEIL"
+    ceil = all((p.round_mode == "CEIL", p.ceil_mode))
     if p.global_pooling:
         if stride != (1, 1) or any(pad) or any(map(p.has, ("kernel_size", "kernel_h"))):
             raise layer.error("pools globally, so it takes no kernel, stride or pad.")

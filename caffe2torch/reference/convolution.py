@@ -1,4 +1,6 @@
-"""Convolution and InnerProduct."""
+"""Convolutions of every kind, and Im2col."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -6,36 +8,103 @@ from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reference.forward import Context, computes
 from caffe2torch.reference.windows import spatial
 
-
-@computes("Convolution")
-def convolution(layer: Context, x: Array) -> Array:
-    p = layer.fields.convolution_param
-    axes = x.ndim - 2
-    kernel = spatial(p, "kernel_size", axes)
-    stride, dilation = spatial(p, "stride", axes, 1), spatial(p, "dilation", axes, 1)
-    x = np.pad(x, [(0, 0), (0, 0), *((n, n) for n in spatial(p, "pad", axes))])
-    reach = np.multiply(dilation, np.subtract(kernel, 1)) + 1
-    size = (x.shape[2:] - reach) // stride + 1
-    filters = layer.blobs[0].reshape(p.group, p.num_output // p.group, -1, *kernel)
-    y = np.zeros((len(x), *filters.shape[:2], size.prod()), np.float32)
-    for tap in np.ndindex(*kernel):
-        starts = np.multiply(tap, dilation)
-        ends = starts + (size - 1) * stride + 1
-        window = (slice(None),) * 2 + tuple(map(slice, starts, ends, stride))
-        seen = x[window].reshape(len(x), p.group, filters.shape[2], -1)
-        y += np.ascontiguousarray(filters[(..., *tap)]) @ np.ascontiguousarray(seen)
-    y = y.reshape(len(x), p.num_output, -1)
-    if p.bias_term:
-        y += layer.blobs[1].reshape(-1, 1)
-    return y.reshape(len(x), p.num_output, *size)
+Sizes = Sequence[int]
 
 
-@computes("InnerProduct")
-def inner_product(layer: Context, x: Array) -> Array:
-    p = layer.fields.inner_product_param
-    rows = x.reshape(*x.shape[: p.axis], -1)
-    if p.transpose:
-        y: Array = rows @ layer.blobs[0].reshape(-1, p.num_output)
-    else:
-        y = rows @ layer.blobs[0].reshape(p.num_output, -1).T
-    return y + layer.blobs[1].ravel() if p.bias_term else y
+class Taps:
+    """Where each tap of a kernel falls on a map of (N, C, ...), once that is padded."""
+
+    def __init__(self, kernel: Sizes, stride: Sizes, pad: Sizes, gap: Sizes) -> None:
+        self.kernel, self.stride, self.pad, self.gap = (
+            np.array(sizes, int) for sizes in (kernel, stride, pad, gap)
+        )
+        self.reach = self.gap * (self.kernel - 1) + 1
+
+    @classmethod
+    def of(cls, layer: Context, axes: int) -> "Taps":
+        p = layer.fields.convolution_param
+        gaps = [spatial(p, n, axes, 1) for n in ("dilation", "hole", "filter_stride")]
+        stride, pad = spatial(p, "stride", axes, 1), spatial(p, "pad", axes)
+        return cls(spatial(p, "kernel_size", axes), stride, pad, np.prod(gaps, axis=0))
+
+    def places(self, counts: Sizes) -> Iterator[tuple[slice, ...]]:
+        for tap in np.ndindex(*self.kernel):
+            starts = self.gap * np.array(tap, int)
+            ends = starts + (np.array(counts, int) - 1) * self.stride + 1
+            yield (slice(None), slice(None), *map(slice, starts, ends, self.stride))
+
+    def read(self, x: Array) -> Iterator[Array]:
+        """What each tap sees. Caffe's count of windows rounds towards zero."""
+        spare = np.array(x.shape[2:], int) + 2 * self.pad - self.reach
+        counts = np.trunc(spare / self.stride).astype(int) + 1
+        ends = self.pad + np.maximum(-spare, 0)
+        x = np.pad(x, [(0, 0), (0, 0), *zip(self.pad, ends, strict=True)])
+        return (x[place] for place in self.places(counts))
+
+
+def as_maps(layer: Context, x: Array) -> tuple[tuple[int, ...], Array]:
+    """The batch's shape, and `x` with a single batch axis."""
+    axis = layer.fields.convolution_param.axis
+    return x.shape[:axis], x.reshape(-1, *x.shape[axis:])
+
+
+def add_bias(y: Array, blobs: list[Array]) -> Array:
+    return y + blobs[1].reshape(-1, *[1] * (y.ndim - 2)) if blobs[1:] else y
+
+
+def correlate(x: Array, blobs: list[Array], taps: Taps, groups: int) -> Array:
+    inputs = x.shape[1] // groups
+    filters = blobs[0].reshape(groups, -1, inputs, taps.kernel.prod())
+    y: Array = np.zeros((), np.float32)
+    for tap, seen in enumerate(taps.read(x)):
+        rows = np.ascontiguousarray(seen.reshape(len(x), groups, inputs, -1))
+        y = y + np.ascontiguousarray(filters[..., tap]) @ rows
+    return add_bias(y.reshape(len(x), -1, *seen.shape[2:]), blobs)
+
+
+@computes("Convolution", "DepthwiseConvolution")
+def convolution(layer: Context, *bottoms: Array) -> list[Array]:
+    tops = []
+    for batch, x in (as_maps(layer, bottom) for bottom in bottoms):
+        taps = Taps.of(layer, x.ndim - 2)
+        y = correlate(x, layer.blobs, taps, layer.fields.convolution_param.group)
+        tops.append(y.reshape(batch + y.shape[1:]))
+    return tops
+
+
+@computes("ConvolutionDepthwise")
+def convolution_depthwise(layer: Context, x: Array) -> Array:
+    return correlate(x, layer.blobs, Taps.of(layer, 2), x.shape[1])
+
+
+@computes("Convolution3D")
+def convolution_3d(layer: Context, x: Array) -> Array:
+    p = layer.fields.convolution3d_param
+    kernel = (p.kernel_depth, p.kernel_size, p.kernel_size)
+    stride = (p.temporal_stride, p.stride, p.stride)
+    taps = Taps(kernel, stride, (p.temporal_pad, p.pad, p.pad), (1, 1, 1))
+    return correlate(x, layer.blobs, taps, 1)
+
+
+@computes("Deconvolution")
+def deconvolution(layer: Context, *bottoms: Array) -> list[Array]:
+    p, tops = layer.fields.convolution_param, []
+    for batch, x in (as_maps(layer, bottom) for bottom in bottoms):
+        taps, size = Taps.of(layer, x.ndim - 2), x.shape[2:]
+        rows = x.reshape(len(x), p.group, x.shape[1] // p.group, -1)
+        filters = layer.blobs[0].reshape(*rows.shape[1:3], -1, taps.kernel.prod())
+        padded = (np.array(size, int) - 1) * taps.stride + taps.reach
+        y = np.zeros((len(x), p.num_output, *padded), np.float32)
+        for tap, place in enumerate(taps.places(size)):
+            matrices = np.ascontiguousarray(filters[..., tap].swapaxes(1, 2))
+            y[place] += (matrices @ rows).reshape(len(x), -1, *size)
+        y = add_bias(y[(..., *map(slice, taps.pad, padded - taps.pad))], layer.blobs)
+        tops.append(y.reshape(batch + y.shape[1:]))
+    return tops
+
+
+@computes("Im2col")
+def im2col(layer: Context, x: Array) -> Array:
+    batch, x = as_maps(layer, x)
+    columns = np.stack(list(Taps.of(layer, x.ndim - 2).read(x)), axis=2)
+    return columns.reshape(*batch, -1, *columns.shape[3:])

@@ -14,7 +14,7 @@ def pooling(layer: Context, x: Array) -> Array:
     p = layer.fields.pooling_param
     kernel = x.shape[2:] if p.global_pooling else spatial(p, "kernel_size", 2)
     stride, pad = spatial(p, "stride", 2, 1), spatial(p, "pad", 2)
-    rounded = math.ceil if p.round_mode == "CEIL" else math.floor
+    rounded = math.ceil if p.round_mode == "CEIL" and p.ceil_mode else math.floor
     # A window is a rectangle, so one axis can be pooled after the other.
     for axis in (0, 1):
         n, k, s, margin = x.shape[2 + axis], kernel[axis], stride[axis], pad[axis]

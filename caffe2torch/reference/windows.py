@@ -4,8 +4,8 @@ from caffe2torch.reader.message import Message
 
 
 def spatial(fields: Message, name: str, axes: int, default: int = 0) -> list[int]:
-    """`kernel_size`, `stride`, `pad` or `dilation`, for each spatial axis."""
-    stem = "kernel" if name == "kernel_size" else name
+    """A field such as `kernel_size` or `stride`, for each spatial axis."""
+    stem = name.removesuffix("_size")
     if fields.has(f"{stem}_h") or fields.has(f"{stem}_w"):
         return [fields.get(f"{stem}_h", 0), fields.get(f"{stem}_w", 0)]
     values = fields.all(name) or [default]
