@@ -66,7 +66,8 @@ def _check_types(layers: Sequence[Layer]) -> None:
 def _convert(context: LayerContext, bottoms: list[Value]) -> tuple[Value, ...]:
     layer = context.source
     meanings = converters()[layer.kind]
-    function = meanings.get(context.dialect.meaning(layer.kind)) or meanings[STOCK]
+    meaning = context.dialect.meaning(layer.kind, layer)
+    function = meanings.get(meaning) or meanings[STOCK]
     try:
         _signature(function).bind(context, *bottoms)
     except TypeError:

@@ -78,9 +78,22 @@ def forward(
         yield from tops.items()
 
 
+def has_reference(layer: Layer, dialect: Dialect) -> bool:
+    """Whether `compute` can run the layer. A plug-in's layer may have no formula."""
+    return _formula(layer, dialect) is not None
+
+
+def _formula(layer: Layer, dialect: Dialect) -> Formula | None:
+    if layer.kind in dialect.plugged:
+        return dialect.plugged[layer.kind]
+    meanings = formulas().get(layer.kind, {})
+    return meanings.get(dialect.meaning(layer.kind, layer)) or meanings.get(STOCK)
+
+
 def compute(layer: Context, bottoms: Sequence[Array]) -> list[Array]:
-    meanings = formulas()[layer.source.kind]
-    formula = meanings.get(layer.dialect.meaning(layer.source.kind)) or meanings[STOCK]
+    formula = _formula(layer.source, layer.dialect)
+    if formula is None:
+        raise layer.source.error("has no reference. A plug-in adds one with @computes.")
     with np.errstate(all="ignore"):  # Caffe, too, lets infinities and NaN through
         result = formula(layer, *bottoms)
         tops = result if isinstance(result, list | tuple) else [result]

@@ -1,0 +1,134 @@
+"""Which meaning an ambiguous layer has, and on what evidence."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from caffe2torch.dialects.clues import Files
+from caffe2torch.dialects.table import DIALECTS, STOCK, TOPICS, Rule
+from caffe2torch.errors import ConversionError, did_you_mean
+from caffe2torch.reader.net import Layer, Net
+from caffe2torch.reader.weights import SavedWeights
+
+__all__ = ["DIALECTS", "STOCK", "Decision", "Dialect", "DialectQuestion"]
+
+_AS_ASKED = "as asked"
+_NO_EVIDENCE = "nothing points to a fork"
+
+
+class DialectQuestion(ConversionError):
+    """Published models differ here, and the files do not tell which this is."""
+
+
+class Decision(NamedTuple):
+    meaning: str
+    reason: str
+
+
+class Dialect:
+    """Decides each topic when a layer first needs it, and keeps the decisions.
+
+    The first of these that tells counts: the layer's own fields and blobs, the named
+    dialect, other layers of its type, the rest of the net. Then the user is asked.
+    """
+
+    def __init__(self, net: Net, weights: SavedWeights, named: str | None) -> None:
+        if named is not None and named not in DIALECTS:
+            raise ConversionError(
+                f"There is no dialect {named!r}.{did_you_mean(str(named), DIALECTS)} "
+                f"Choose from {', '.join(DIALECTS)}."
+            )
+        self.net, self.weights, self.named = net, weights, named
+        self.files = Files(net, weights)
+        # By topic; and by "topic 'layer'" where a layer differs from the first.
+        self.decisions: dict[str, Decision] = {}
+        # The types that plug-ins define, each with its reference if it has one.
+        self.plugged: Mapping[str, Callable[..., Any] | None] = {}
+        self._evidence: dict[str, list[Decision]] = {}
+        self._layers: dict[tuple[str, Layer | None], str] = {}
+
+    def meaning(self, topic: str, layer: Layer | None = None) -> str:
+        """What a topic means in this net, or in one layer of it."""
+        if topic not in TOPICS or topic in self.plugged:
+            return STOCK
+        if (topic, layer) not in self._layers:
+            meaning, reason = self._decide(topic, layer)
+            label = TOPICS[topic].origin if meaning == STOCK else meaning
+            decision = Decision(label, reason)
+            first = self.decisions.setdefault(topic, decision)
+            if layer and first.meaning != decision.meaning:
+                self.decisions[f"{topic} {layer.key!r}"] = decision
+            self._layers[topic, layer] = meaning
+        return self._layers[topic, layer]
+
+    def describe(self) -> list[str]:
+        """What was decided and why, in lines for a summary."""
+        name, why = self._fork()
+        lines = [
+            f"{topic} has the {meaning} meaning: {reason}"
+            for topic, (meaning, reason) in self.decisions.items()
+            if reason != _NO_EVIDENCE and (reason != _AS_ASKED or meaning == name)
+        ]
+        repeated = any(line.endswith(why) for line in lines)
+        return [name if repeated else f"{name}: {why}", *lines]
+
+    def record(self) -> dict[str, object]:
+        """The same, for the manifest."""
+        name, reason = self._fork()
+        decisions = {topic: made._asdict() for topic, made in self.decisions.items()}
+        return {"name": name, "reason": reason, "decisions": decisions}
+
+    def _decide(self, name: str, layer: Layer | None) -> Decision:
+        topic = TOPICS[name]
+        proved = list(self._first(topic.proofs, [layer] if layer else []))
+        allowed = {decision.meaning for decision in proved}
+        if len(proved) == 1:
+            return proved[0]
+        for decision in self._net_evidence(name):
+            if decision.meaning in allowed or not proved:
+                return decision
+        if proved:
+            return proved[0]
+        if self.named:
+            reason = _AS_ASKED
+        elif layer and topic.doubt and (doubt := topic.doubt(layer, self.files)):
+            cause = f"{doubt}. Published models differ, so say which this is like:"
+            choices = topic.choices.replace("\n", "\n  ")
+            raise DialectQuestion(f"{layer.error(cause)}\n  {choices}")
+        else:
+            reason = _NO_EVIDENCE
+        if topic.default != STOCK:
+            reason = "it has no saved blob"
+        return Decision(topic.default, reason)
+
+    def _net_evidence(self, name: str) -> list[Decision]:
+        """What tells a topic's meaning from outside a layer, the strongest first."""
+        if name not in self._evidence:
+            topic, layers = TOPICS[name], self.net.layers
+            found = self._evidence[name] = []
+            if self.named and name in DIALECTS[self.named]:
+                found.append(Decision(self.named, _AS_ASKED))
+            if not (self.named == "bvlc" and topic.origin == STOCK):
+                alike = [layer for layer in layers if layer.kind == name]
+                found += self._first(topic.proofs, alike)
+                found += self._first(topic.hints, layers)
+        return self._evidence[name]
+
+    def _first(
+        self, rules: Iterable[Rule], layers: Sequence[Layer]
+    ) -> Iterator[Decision]:
+        """The meanings that the first rule to hold for any of the layers allows."""
+        for clue, *meanings in rules:
+            for layer in layers:
+                if shown := clue(layer, self.files):
+                    reason = f"layer {layer.name!r} {shown}"
+                    yield from (Decision(m, reason) for m in meanings if m)
+                    return
+
+    def _fork(self) -> Decision:
+        """The dialect that describes the net best, though each topic has its own."""
+        if self.named:
+            return Decision(self.named, _AS_ASKED)
+        for decision in (*self.decisions.values(), *self._net_evidence("Exp")):
+            if decision.meaning in DIALECTS and decision.reason != _NO_EVIDENCE:
+                return decision
+        return Decision("bvlc", "no layer takes another fork's meaning")

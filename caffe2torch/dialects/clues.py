@@ -1,0 +1,86 @@
+"""The kinds of evidence that the files can hold."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from caffe2torch.dialects.coordinates import mapped_offsets
+from caffe2torch.reader.net import Layer, Net
+from caffe2torch.reader.weights import SavedWeights
+
+
+@dataclass
+class Files:
+    net: Net
+    weights: SavedWeights
+
+    @cached_property
+    def crop_offsets(self) -> dict[Layer, tuple[int, ...] | str]:
+        return mapped_offsets(self.net)
+
+
+# What a layer shows, in words that continue "layer 'name' ...", or else None.
+Clue = Callable[[Layer, Files], str | None]
+
+
+def kind(*kinds: str) -> Clue:
+    return lambda layer, _: f"is of type {layer.kind}" if layer.kind in kinds else None
+
+
+def sets(*names: str, within: str = "") -> Clue:
+    """The layer sets one of these fields, itself or in its block `within`."""
+
+    def clue(layer: Layer, _: Files) -> str | None:
+        # Through `entries`, since a look at the evidence is no use of a field.
+        blocks = [entry.value for entry in layer.fields.entries.get(within, ())]
+        for block in blocks if within else [layer.fields]:
+            for name in filter(block.has, names):
+                return f"sets {name}"
+        return None
+
+    return clue
+
+
+def blobs(count: int) -> Clue:
+    text = f"has {count} saved blob{'s' * (count != 1)}"
+    return lambda layer, files: (
+        text if files.weights.counts.get(layer) == count else None
+    )
+
+
+def old_format(layer: Layer, files: Files) -> str | None:
+    return "is in the old `layers` format" if files.net.legacy else None
+
+
+def raw_blobs(layer: Layer, files: Files) -> str | None:
+    saved = layer in files.weights.counts and getattr(
+        files.weights, "has_raw_blobs", False
+    )
+    return "comes from a caffemodel in NVCaffe's format" if saved else None
+
+
+def unmappable(layer: Layer, files: Files) -> str | None:
+    cause = files.crop_offsets.get(layer)
+    return f"cannot be a mapped crop: {cause}" if isinstance(cause, str) else None
+
+
+def shifted(layer: Layer, files: Files) -> str | None:
+    offsets = files.crop_offsets.get(layer)
+    if not isinstance(offsets, tuple) or not any(offsets):
+        return None
+    return f"starts at (0, 0) in stock Caffe, but at {offsets} in the HED and FCN forks"
+
+
+def behind_fork_data(layer: Layer, files: Files) -> str | None:
+    for other in files.net.layers:
+        if other.type in ("ImageLabelmapData", "ImageSegData"):
+            return f"is fed by {other.type}, whose forks weigh this loss differently"
+    return None
+
+
+def bare(layer: Layer, files: Files) -> str | None:
+    return "has neither fields nor saved blobs to show which fork it is from"
+
+
+def bare_without_caffemodel(layer: Layer, files: Files) -> str | None:
+    return None if files.weights.file else bare(layer, files)
