@@ -8,36 +8,55 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def scores_by_class(scores: Tensor, target: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """Scores as (batch, classes, positions), and labels as (batch, positions)."""
+    batch, classes = math.prod(scores.shape[:dim]), scores.shape[dim]
+    if target.numel() * classes != scores.numel():
+        raise ValueError(
+            f"scores {tuple(scores.shape)} and target {tuple(target.shape)} "
+            "do not match"
+        )
+    return scores.reshape(batch, classes, -1), target.reshape(batch, -1).long()
+
+
+def reduce_costs(costs: Tensor, counted: Tensor, normalization: str) -> Tensor:
+    """The sum of the `counted` costs, over Caffe's divisor, which is never 0."""
+    wide = torch.promote_types(costs.dtype, torch.float32)
+    total = costs.where(counted, 0).sum(dtype=wide)
+    if normalization == "valid":
+        return total / counted.sum().clamp(min=1)
+    sizes = {"full": costs.numel(), "batch_size": len(costs), "none": 1}
+    return total / sizes[normalization]
+
+
+def with_gradient_of(value: Tensor, other: Tensor) -> Tensor:
+    """`value` going forward, and `other` going backward."""
+    return value.detach() + (other - other.detach())
+
+
 def softmax_loss(
     logits: Tensor,
     target: Tensor,
     ignore_index: int | None = None,
     normalization: str = "valid",
     dim: int = 1,
+    weight: Tensor | None = None,
 ) -> Tensor:
     """Caffe's SoftmaxWithLoss. Labels may be floats, and may keep a class axis of 1.
 
     `normalization` picks the divisor: the "valid" labels, the "full" count, the
-    "batch_size", or "none". If every label is ignored, the loss is 0.
+    "batch_size", or "none". If every label is ignored, the loss is 0. `weight` has a
+    factor for each class, and leaves the divisor alone.
     """
-    batch, classes = math.prod(logits.shape[:dim]), logits.shape[dim]
-    if target.numel() * classes != logits.numel():
-        raise ValueError(
-            f"logits {tuple(logits.shape)} and target {tuple(target.shape)} "
-            "do not match"
-        )
-    labels = target.reshape(batch, -1).long()
+    scores, labels = scores_by_class(logits, target, dim)
     ignored = -(2**62) if ignore_index is None else ignore_index
-    scores = logits.reshape(batch, classes, -1)
+    counted = labels != ignored
     costs = F.cross_entropy(scores, labels, ignore_index=ignored, reduction="none")
-    costs = costs.to(torch.promote_types(costs.dtype, torch.float32))
     # Caffe caps a label's cost at -log(FLT_MIN), yet keeps its whole gradient.
-    total = (costs.detach().clamp(max=87.336544) + (costs - costs.detach())).sum()
-    if normalization == "valid":
-        return total / (labels != ignored).sum().clamp(min=1)
-    return (
-        total / {"full": labels.numel(), "batch_size": batch, "none": 1}[normalization]
-    )
+    costs = with_gradient_of(costs.clamp(max=87.336544), costs)
+    if weight is not None:
+        costs = costs * weight[labels * counted]
+    return reduce_costs(costs, counted, normalization)
 
 
 class SoftmaxLoss(nn.Module):
@@ -48,17 +67,16 @@ class SoftmaxLoss(nn.Module):
         ignore_index: int | None = None,
         normalization: str = "valid",
         dim: int = 1,
+        class_weights: tuple[float, ...] = (),
     ) -> None:
         super().__init__()
-        self.ignore_index, self.normalization, self.dim = (
-            ignore_index,
-            normalization,
-            dim,
-        )
+        self.ignore_index, self.normalization = ignore_index, normalization
+        self.dim, self.class_weights = dim, class_weights
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        weight = logits.new_tensor(self.class_weights) if self.class_weights else None
         return softmax_loss(
-            logits, target, self.ignore_index, self.normalization, self.dim
+            logits, target, self.ignore_index, self.normalization, self.dim, weight
         )
 
 
@@ -89,7 +107,7 @@ def _as_fraction(mask: Tensor) -> Tensor:
     return mask / 255 if mask.dtype == torch.uint8 else mask
 
 
-def _paired(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+def as_float_pair(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Both in one float type, wide enough to sum a picture, once the shapes agree."""
     if prediction.shape != target.shape:
         raise ValueError(
@@ -107,7 +125,7 @@ def iou_loss(pred: Tensor, target: Tensor) -> Tensor:
     """
     if target.dtype == torch.uint8:  # a mask of bytes is either 0/1 or 0..255
         target = torch.where(target.max() > 1, _as_fraction(target), target)
-    pred, target = (x.reshape(len(x), -1) for x in _paired(pred, target))
+    pred, target = (x.reshape(len(x), -1) for x in as_float_pair(pred, target))
     intersection = (pred * target).sum(dim=1)
     union = pred.sum(dim=1) + target.sum(dim=1) - intersection
     return ((union - intersection) / union.masked_fill(union == 0, 1)).mean()
@@ -118,7 +136,7 @@ def edge_loss(logits: Tensor, target: Tensor, reduction: str = "sum") -> Tensor:
 
     Above 0.5 is an edge, exactly 0 is background, and the rest is ignored.
     """
-    logits, target = _paired(logits, _as_fraction(target))
+    logits, target = as_float_pair(logits, _as_fraction(target))
     edges, background = (target > 0.5).to(target.dtype), (target == 0).to(target.dtype)
     p, q = edges.sum(), background.sum()
     weight = (q * edges + 1.1 * p * background) / (p + q).clamp(min=1)
@@ -141,7 +159,9 @@ def egnet_loss(
     """
     target = _as_fraction(mask) if soft_mask else mask > 0
     terms = [edge_loss(logits, edge) for logits in edge_logits] + [
-        F.binary_cross_entropy_with_logits(*_paired(logits, target), reduction="sum")
+        F.binary_cross_entropy_with_logits(
+            *as_float_pair(logits, target), reduction="sum"
+        )
         for logits in saliency_logits
     ]
     return torch.stack(terms).sum() / (n_ave_grad * len(mask))

@@ -1,0 +1,25 @@
+"""The small files of numbers that some layers name."""
+
+from caffe2torch.reader.caffemodel import Array, read_blob
+from caffe2torch.reader.net import Layer
+from caffe2torch.reader.wire import WireError
+
+
+def read_numbers(layer: Layer, path: str) -> list[float]:
+    file = layer.open(path)
+    try:
+        return [float(word) for word in bytes(file.data).split()]
+    except ValueError:
+        raise layer.error(
+            f"needs {file} to hold only numbers, with spaces or lines between them."
+        ) from None
+
+
+def read_matrix(layer: Layer, path: str) -> Array:
+    file = layer.open(path)
+    try:
+        return read_blob(file.data)
+    except WireError:
+        raise layer.error(
+            f"needs {file} to be a binary BlobProto, as array_to_blobproto makes."
+        ) from None
