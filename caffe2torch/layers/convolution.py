@@ -2,38 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from caffe2torch.code import Attribute, Index, method
 from caffe2torch.errors import dimensions
-from caffe2torch.graph import Role, Shape, Value, Weight, module
+from caffe2torch.graph import Role, Value, Weight, module
 from caffe2torch.layers.context import LayerContext
-from caffe2torch.layers.geometry import compact, is_given, per_axis
+from caffe2torch.layers.geometry import Window, clip_window, compact, is_given, per_axis
 from caffe2torch.layers.linear import weight_and_bias
 from caffe2torch.layers.registry import converts
-from caffe2torch.reader.message import Message
 
 DILATION_NAMES = ("dilation", "hole", "filter_stride")  # stock, DeepLab v1, ParseNet
-
-
-class Window(NamedTuple):
-    kernel: Shape
-    stride: Shape
-    pad: Shape
-    dilation: Shape
-
-    @property
-    def least_size(self) -> Shape:
-        """The smallest map that holds one whole window, once it is padded."""
-        return tuple(d * (k - 1) + 1 - 2 * p for k, _, p, d in zip(*self, strict=True))
-
-    def positions(self, size: Shape) -> Shape:
-        axes = zip(size, self.least_size, self.stride, strict=True)
-        return tuple((n - least) // stride + 1 for n, least, stride in axes)
-
-    def spread(self, size: Shape) -> Shape:
-        axes = zip(size, self.least_size, self.stride, strict=True)
-        return tuple((n - 1) * stride + least for n, least, stride in axes)
 
 
 @converts("Convolution")
@@ -95,19 +73,6 @@ def im2col(layer: LayerContext, x: Value) -> Value:
     shape = (maps.shape[0], channels, *window.positions(maps.shape[2:]))
     columns = layer.module(module("Im2col", *window), maps, shape=shape)
     return _restore_batch(layer, columns, x, axis)
-
-
-def clip_window(
-    layer: LayerContext, p: Message, temporal_pad: int
-) -> tuple[Shape, Shape, Shape]:
-    """Kernel, stride and pad of C3D's layers, which give time apart from space."""
-    kernel = (p.kernel_depth, p.kernel_size, p.kernel_size)
-    stride = (p.temporal_stride, p.stride, p.stride)
-    if 0 in kernel + stride:
-        raise layer.error(
-            "needs kernel_size, kernel_depth and both strides to be 1 or more."
-        )
-    return kernel, stride, (temporal_pad, p.pad, p.pad)
 
 
 def _window(layer: LayerContext, x: Value) -> tuple[int, Window]:

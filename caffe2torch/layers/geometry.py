@@ -1,10 +1,31 @@
 """Kernel, stride and pad: Caffe's two spellings of them, and torch's."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from caffe2torch.graph import Shape
 from caffe2torch.layers.context import LayerContext
 from caffe2torch.reader.message import Message
+
+
+class Window(NamedTuple):
+    kernel: Shape
+    stride: Shape
+    pad: Shape
+    dilation: Shape
+
+    @property
+    def least_size(self) -> Shape:
+        """The smallest map that holds one whole window, once it is padded."""
+        return tuple(d * (k - 1) + 1 - 2 * p for k, _, p, d in zip(*self, strict=True))
+
+    def positions(self, size: Shape) -> Shape:
+        axes = zip(size, self.least_size, self.stride, strict=True)
+        return tuple((n - least) // stride + 1 for n, least, stride in axes)
+
+    def spread(self, size: Shape) -> Shape:
+        axes = zip(size, self.least_size, self.stride, strict=True)
+        return tuple((n - 1) * stride + least for n, least, stride in axes)
 
 
 def spellings(name: str) -> tuple[str, str, str]:
@@ -41,6 +62,29 @@ def per_axis(
     if default != 0 and 0 in values:
         raise layer.error(f"needs {name} to be 1 or more on every axis.")
     return tuple(values * (axes // len(values)))
+
+
+def paired(
+    layer: LayerContext, fields: Message, name: str, default: int | None
+) -> Shape:
+    """The same for a 2-D layer that takes `_h` and `_w` only together."""
+    _, height, width = spellings(name)
+    if fields.has(height) != fields.has(width):
+        raise layer.error(f"needs both {height} and {width}, or else {name}.")
+    return per_axis(layer, fields, name, 2, default)
+
+
+def clip_window(
+    layer: LayerContext, p: Message, temporal_pad: int
+) -> tuple[Shape, Shape, Shape]:
+    """Kernel, stride and pad of C3D's layers, which give time apart from space."""
+    kernel = (p.kernel_depth, p.kernel_size, p.kernel_size)
+    stride = (p.temporal_stride, p.stride, p.stride)
+    if 0 in kernel + stride:
+        raise layer.error(
+            "needs kernel_size, kernel_depth and both strides to be 1 or more."
+        )
+    return kernel, stride, (temporal_pad, p.pad, p.pad)
 
 
 def compact(values: Sequence[int]) -> int | Shape:

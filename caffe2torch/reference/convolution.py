@@ -6,7 +6,7 @@ import numpy as np
 
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reference.forward import Context, computes
-from caffe2torch.reference.windows import spatial
+from caffe2torch.reference.windows import clip_fields, spatial
 
 Sizes = Sequence[int]
 
@@ -80,9 +80,7 @@ def convolution_depthwise(layer: Context, x: Array) -> Array:
 @computes("Convolution3D")
 def convolution_3d(layer: Context, x: Array) -> Array:
     p = layer.fields.convolution3d_param
-    kernel = (p.kernel_depth, p.kernel_size, p.kernel_size)
-    stride = (p.temporal_stride, p.stride, p.stride)
-    taps = Taps(kernel, stride, (p.temporal_pad, p.pad, p.pad), (1, 1, 1))
+    taps = Taps(*clip_fields(p), (p.temporal_pad, p.pad, p.pad), (1, 1, 1))
     return correlate(x, layer.blobs, taps, 1)
 
 
