@@ -96,7 +96,8 @@ def deconvolution(layer: Context, *bottoms: Array) -> list[Array]:
         for tap, place in enumerate(taps.places(size)):
             matrices = np.ascontiguousarray(filters[..., tap].swapaxes(1, 2))
             y[place] += (matrices @ rows).reshape(len(x), -1, *size)
-        y = add_bias(y[(..., *map(slice, taps.pad, padded - taps.pad))], layer.blobs)
+        inner = (slice(None), slice(None), *map(slice, taps.pad, padded - taps.pad))
+        y = add_bias(y[inner], layer.blobs)
         tops.append(y.reshape(batch + y.shape[1:]))
     return tops
 

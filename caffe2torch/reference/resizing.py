@@ -32,7 +32,8 @@ def resize(x: Array, size: Sequence[int], nearest: bool = False) -> Array:
 
 def cropped(p: Message, x: Array) -> Array:
     x = x.reshape(*x.shape, *[1] * (4 - x.ndim))
-    return x[(..., *(slice(-p.pad_beg, n + p.pad_end) for n in x.shape[2:]))]
+    rows, columns = (slice(-p.pad_beg, n + p.pad_end) for n in x.shape[2:])
+    return x[..., rows, columns]
 
 
 def target(p: Message, x: Array, scale: Callable[[int], int]) -> list[int]:

@@ -29,9 +29,9 @@ def fill_windows(
             continue
         end = np.minimum(start + kernel, size + pad)
         area = np.prod(end - start) if how in ("AVE", "DIV") else 1
-        window = (..., *map(slice, np.maximum(start, 0), end))
-        y[window] += (value / area)[..., None, None]
-        cover[window] += 1
+        rows, columns = map(slice, np.maximum(start, 0), end)
+        y[..., rows, columns] += (value / area)[..., None, None]
+        cover[rows, columns] += 1
     return y / np.maximum(cover, 1) if how in ("DIV", "REP") else y
 
 

@@ -20,7 +20,7 @@ class LocalAttentionPool(nn.Module):
         height, width = attention.shape[2:]
         # Tap by tap, since unfolding would copy the map kernel_size ** 2 times.
         y = x.new_zeros(*x.shape[:2], height, width)
-        for tap, weights in enumerate(attention.split(1, dim=1)):
+        for tap, weights in enumerate(torch.split(attention, 1, dim=1)):
             top, left = (n * self.dilation for n in divmod(tap, self.kernel_size))
             seen = x[..., top :: self.stride, left :: self.stride]
             y = y.addcmul(seen[..., :height, :width], weights)

@@ -102,7 +102,7 @@ class ConvTransposeNd(ConvNd):
     def forward(self, x: Tensor) -> Tensor:
         sides = zip(x.shape[2:], self.stride, strict=True)
         spaced = x.new_zeros(*x.shape[:2], *((n - 1) * step + 1 for n, step in sides))
-        spaced[(..., *(slice(None, None, step) for step in self.stride))] = x
+        spaced[tuple(slice(None, None, step) for step in (1, 1, *self.stride))] = x
         filters = self.weight.flip(list(range(2, x.dim())))
-        filters = filters.unflatten(0, (self.groups, -1)).transpose(1, 2)
+        filters = torch.unflatten(filters, 0, (self.groups, -1)).transpose(1, 2)
         return self.convolve(spaced, filters.flatten(0, 1))

@@ -37,7 +37,7 @@ class InterpLabels(Interp):
         scaled = [(n - 1) // self.shrink * self.zoom + 1 for n in x.shape[2:]]
         for axis, count in enumerate(self.size or scaled, start=2):
             step = (x.shape[axis] - 1) / max(count - 1, 1)
-            below, above, share = neighbours(x, axis, count, step)
+            below, above, share = pixels_around(x, axis, count, step)
             x = x.index_select(axis, torch.where(share < 0.5, below, above))
         return x
 
@@ -59,13 +59,13 @@ class InterpEven(nn.Module):
         x = x[..., :-1, :-1] if odd else x
         size = self.size or [n // self.shrink * self.zoom for n in x.shape[2:]]
         for axis, count in ((2, size[0] + odd), (3, size[1] + odd)):
-            below, above, share = neighbours(x, axis, count, x.shape[axis] / count)
+            below, above, share = pixels_around(x, axis, count, x.shape[axis] / count)
             share = share.to(x.dtype).reshape(-1, *[1] * (3 - axis))
             x = x.index_select(axis, below).lerp(x.index_select(axis, above), share)
         return x
 
 
-def neighbours(
+def pixels_around(
     x: Tensor, axis: int, count: int, step: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """For points `step` apart: the pixels before and after, and the latter's share."""

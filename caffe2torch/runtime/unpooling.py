@@ -26,7 +26,7 @@ class MaskUnpool(nn.Module):
         height, width = self.size or [n * step + extra for n, step, extra in sides]
         planes = x.new_zeros(*x.shape[:2], height * width)
         planes.scatter_(2, mask.flatten(2).long(), x.flatten(2))
-        return planes.unflatten(2, (height, width))
+        return planes.view(*x.shape[:2], height, width)
 
 
 class WindowUnpool(nn.Module):
@@ -101,5 +101,5 @@ class SpreadUnpool(WindowUnpool):
         if self.per_area:
             starts = torch.arange(n, device=x.device) * stride
             x = x / (size + 2 * pad - starts).clamp(1, kernel)
-        y = spread(x).unflatten(0, x.shape[:3])
+        y = spread(x).reshape(*x.shape[:3], size)
         return y / spread(x.new_ones(n)).clamp(min=1) if self.per_overlap else y
