@@ -10,11 +10,19 @@ from caffe2torch.errors import ConversionError, dimensions, listing
 from caffe2torch.graph import Shape, Weight
 from caffe2torch.layers.fillers import run_filler
 from caffe2torch.reader.caffemodel import Array
+from caffe2torch.reader.layer import Layer, LayerError
 from caffe2torch.reader.message import Message
-from caffe2torch.reader.net import Layer
 from caffe2torch.reader.weights import SavedWeights, slot
 
 MAX_VALUES = 2**31 - 1  # in one blob; Caffe's own limit
+
+
+class BlobMismatch(LayerError):
+    """A saved blob has another shape than its layer needs."""
+
+    def __init__(self, message: str, layer: Layer, needed: Shape, found: Shape) -> None:
+        super().__init__(message, layer)
+        self.needed, self.found = needed, found
 
 
 class BlobSupply:
@@ -59,11 +67,12 @@ class BlobSupply:
         # Old files pad every blob to four axes, with 1s at the front.
         found, needed = (list(dropwhile((1).__eq__, s)) for s in (array.shape, shape))
         if found != needed:
-            raise layer.error(
+            error = layer.error(
                 f"needs blob {index} to be {dimensions(shape)}, but it is "
                 f"{dimensions(array.shape)} in {self.saved.file}. Use the prototxt "
                 "that came with these weights, or rename the layer to train it anew."
             )
+            raise BlobMismatch(str(error), layer, shape, array.shape)
 
     def check_count(self, layer: Layer, taken: int) -> None:
         saved = self.saved.counts.get(layer, taken)

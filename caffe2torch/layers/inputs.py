@@ -1,22 +1,52 @@
-"""Layers whose tops are the model's inputs."""
+"""Layers without bottoms: the model's inputs, and constants."""
 
-from caffe2torch.graph import Value
+from weakref import WeakKeyDictionary
+
+from caffe2torch.graph import Value, module
+from caffe2torch.layers.blobs import BlobSupply
 from caffe2torch.layers.context import LayerContext
+from caffe2torch.layers.declared_shapes import stated_shapes
 from caffe2torch.layers.registry import converts
+from caffe2torch.layers.shape_search import Shapes, ShapeSearch
+from caffe2torch.reader.layer import DATA
+
+# One search settles all the inputs of a conversion.
+_FOUND: WeakKeyDictionary[BlobSupply, Shapes] = WeakKeyDictionary()
 
 
 @converts("Input")
 def input_layer(layer: LayerContext) -> list[Value]:
     """An argument of `forward`; also the net's own `input` fields."""
+    found = _FOUND.setdefault(layer.supply, {})
     names = [top.name for top in layer.source.tops]
-    shapes = [shape.dim for shape in layer.fields.input_param.shape]
-    if len(shapes) not in (0, 1, len(names)):
-        raise layer.error(f"gives {len(shapes)} shapes for {len(names)} tops.")
-    known = dict(zip(names, shapes * len(names), strict=False))
-    known.update(layer.options.input_shapes or {})
-    for name in names:
-        if name not in known:
-            raise layer.error(
-                f"gives no shape for {name!r}. Pass --input-shape {name}=N,C,H,W."
-            )
-    return [layer.value(name, known[name]) for name in names]
+    if any(name not in found for name in names):
+        found.update(ShapeSearch(layer).shapes())
+    stated_shapes(layer.source)
+    return [layer.value(name, found[name]) for name in names]
+
+
+@converts(DATA)
+def data_layer(layer: LayerContext) -> list[Value]:
+    """Arguments of `forward`, for any fork's data layer. They take prepared values."""
+    tops = input_layer(layer)
+    layer.fields.ignore(*layer.fields.entries, unknown_too=True)
+    return tops
+
+
+@converts("DummyData")
+def dummy_data(layer: LayerContext) -> list[Value]:
+    """A constant. With a random filler its tops are inputs instead."""
+    p = layer.fields.dummy_data_param
+    shapes = stated_shapes(layer.source)
+    values = [filler.value for filler in p.data_filler] or [0.0]
+    p.ignore("data_filler")
+    if not shapes or len(values) not in (1, len(shapes)):
+        raise layer.error(
+            "needs one shape and filler for all its tops, or one for each."
+        )
+    tops = []
+    for index, (top, shape) in enumerate(zip(layer.source.tops, shapes, strict=True)):
+        constant = module("Constant", shape, values[index % len(values)])
+        part = top.name if len(shapes) > 1 else ""
+        tops.append(layer.module(constant, shape=shape, part=part))
+    return tops

@@ -22,6 +22,10 @@ class SourceFile:
     def __str__(self) -> str:
         return printable(self.path)
 
+    def at(self, line: int) -> str:
+        """The start of a message. A net from a binary file has no lines."""
+        return f"{self}, line {line}" if line else str(self)
+
     @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.data).hexdigest()

@@ -62,12 +62,20 @@ class Message:
     def add(self, name: str, value: Any, line: int = 0) -> None:
         self.entries.setdefault(name, []).append(Entry(value, line or self.line))
 
-    def ignore(self, *names: str) -> None:
+    def ignore(self, *names: str, unknown_too: bool = False) -> None:
         """Declare that these fields, and all inside them, do not affect the result."""
         for name in names:
             for value in self.all(name):
                 if isinstance(value, Message):
-                    value.ignore(*filter(value.field, value.entries))
+                    inner = (n for n in value.entries if unknown_too or value.field(n))
+                    value.ignore(*inner, unknown_too=unknown_too)
+
+    def block(self, name: str) -> "Message":
+        """The block that a field holds, added if the file has none."""
+        if not self.has(name):
+            self.add(name, Message(self.field(name).message_type, self.line))
+        block: Message = self.entries[name][-1].value
+        return block
 
     def forget_reads(self) -> None:
         self._read.clear()

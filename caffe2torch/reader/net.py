@@ -1,56 +1,19 @@
 """A net as Caffe would set it up: the layers of one phase, wired by blob."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.reader import schema
-from caffe2torch.reader.files import SourceFile, open_file
+from caffe2torch.reader.files import SourceFile
+from caffe2torch.reader.layer import Blob, Layer, needed_for
+from caffe2torch.reader.legacy import upgrade
 from caffe2torch.reader.message import Message
+from caffe2torch.reader.outputs import default_outputs
 from caffe2torch.reader.prototxt import read_prototxt
 
-
-class Blob(NamedTuple):
-    """One value of a named blob: each layer that works in place makes a new version."""
-
-    name: str
-    version: int
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    name: str
-    key: str  # the name, made unique where the prototxt repeats it
-    type: str
-    phase: str
-    bottoms: tuple[Blob, ...]
-    tops: tuple[Blob, ...]
-    fields: Message
-    file: SourceFile
-
-    @property
-    def kind(self) -> str:
-        """What selects the layer's code: its type, or a Python layer's module.Class."""
-        if self.type == "Python":
-            return f"{self.fields.python_param.module}.{self.fields.python_param.layer}"
-        return self.type
-
-    def open(self, path: str) -> SourceFile:
-        """A file that the layer names: beside the prototxt, or else from here."""
-        beside = self.file.path.parent / path
-        try:
-            return open_file(beside if os.path.exists(beside) else path)
-        except ConversionError as error:
-            raise self.error(f"needs a file. {error}") from None
-
-    def error(self, cause: str, line: int = 0) -> ConversionError:
-        return ConversionError(
-            f"{self.file}, line {line or self.fields.line}: "
-            f"layer {self.name!r} ({self.type}) {cause}"
-        )
+__all__ = ["Blob", "Layer", "Net", "build_net", "read_net"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,52 +22,70 @@ class Net:
     file: SourceFile
     phase: str
     layers: tuple[Layer, ...]
+    fields: Message  # the whole file, with the layers of every phase
     legacy: bool = False  # the file was in the V0 or V1 format
 
     def outputs(self, names: Sequence[str] | None = None) -> list[Blob]:
-        """The last values of the named blobs, or else of those that nothing reads."""
+        """The last values of the named blobs, or else the net's own results."""
         last = {top.name: top for layer in self.layers for top in layer.tops}
-        if not names:
-            read = {bottom for layer in self.layers for bottom in layer.bottoms}
-            names = sorted(name for name, blob in last.items() if blob not in read)
-        if not names:
-            raise ConversionError(
-                f"{self.file} has no output blob. Name one with --output BLOB."
-            )
-        for name in names:
+        for name in names or ():
             if name not in last:
                 raise ConversionError(
                     f"{self.file} has no blob {name!r} in the {self.phase} phase."
                     + did_you_mean(name, last)
                 )
-        return [last[name] for name in dict.fromkeys(names)]
+        named = [last[name] for name in dict.fromkeys(names or ())]
+        if outputs := named or default_outputs(self.layers, self.phase):
+            return outputs
+        raise ConversionError(
+            f"{self.file} has no output blob. Name one with --output BLOB."
+        )
 
     def needed_for(self, outputs: Iterable[Blob]) -> list[Layer]:
         """The layers on which the outputs depend, in the file's order."""
-        wanted, needed = set(outputs), []
-        for layer in reversed(self.layers):
-            if wanted.intersection(layer.tops):
-                wanted.update(layer.bottoms)
-                needed.append(layer)
-        return needed[::-1]
+        return needed_for(self.layers, outputs)
 
 
-def read_net(file: SourceFile, phase: str) -> Net:
-    root = read_prototxt(file, "NetParameter")
+def read_net(
+    file: SourceFile, phase: str, stages: Sequence[str] = (), level: int | None = None
+) -> Net:
+    return build_net(read_prototxt(file, "NetParameter"), file, phase, stages, level)
+
+
+def build_net(
+    root: Message,
+    file: SourceFile,
+    phase: str,
+    stages: Sequence[str] = (),
+    level: int | None = None,
+) -> Net:
+    """The net that a NetParameter describes, in one state."""
     for name, entries in root.entries.items():
         if not root.field(name):
             raise ConversionError(
-                f"{file}, line {entries[0].line}: a net has no field {name!r}."
-                + did_you_mean(name, root.descriptor.fields_by_name)
+                f"{file.at(entries[0].line)}: a net has no field {name!r}."
+                + (
+                    did_you_mean(name, root.descriptor.fields_by_name)
+                    or " It is for a fork that is not supported, or a brace is missing."
+                )
             )
-    if root.has("layers"):
+    legacy = root.has("layers")
+    if legacy and root.has("layer"):
+        lines = (root.entries[name][0].line for name in ("layer", "layers"))
         raise ConversionError(
-            f"{file} uses the old `layers` format. Upgrade it with Caffe's "
-            "upgrade_net_proto_text."
+            "{} mixes `layer` (line {}) with the old `layers` (line {}), which Caffe "
+            "refuses too. Write all its layers in one format.".format(file, *lines)
         )
-    active = [fields for fields in root.layer if _is_active(fields, root.state, phase)]
+    state = phase, {*root.state.stage, *stages}
+    level = root.state.level if level is None else level
+    every = upgrade(root.layers, file) if legacy else root.layer
+    active = [fields for fields in every if _is_active(fields, file, *state, level)]
+    if not active and not root.has("input"):
+        raise ConversionError(
+            f"{file} has no layers in the {phase} phase. Check the file, and --phase."
+        )
     layers = _wire([*_declared_inputs(root, file), *active], file, phase)
-    return Net(root.name, file, phase, tuple(layers))
+    return Net(root.name, file, phase, tuple(layers), root, legacy)
 
 
 def _declared_inputs(root: Message, file: SourceFile) -> Iterator[Message]:
@@ -130,9 +111,16 @@ def _declared_inputs(root: Message, file: SourceFile) -> Iterator[Message]:
         yield layer
 
 
-def _is_active(layer: Message, state: Message, phase: str) -> bool:
+def _is_active(
+    layer: Message, file: SourceFile, phase: str, stages: set[str], level: int
+) -> bool:
     def matches(rule: Message) -> bool:
-        level, stages = state.level, set(state.stage)
+        for name in rule.entries:
+            if not rule.field(name):
+                raise ConversionError(
+                    f"{file.at(rule.line)}: a rule has no field {name!r}."
+                    + did_you_mean(name, rule.descriptor.fields_by_name)
+                )
         return bool(
             rule.get("phase", phase).lower() == phase
             and rule.get("min_level", level) <= level <= rule.get("max_level", level)
@@ -140,6 +128,11 @@ def _is_active(layer: Message, state: Message, phase: str) -> bool:
             and stages.isdisjoint(rule.not_stage)
         )
 
+    if layer.include and layer.exclude:
+        raise ConversionError(
+            f"{file.at(layer.line)}: layer {layer.name!r} has both `include` and "
+            "`exclude` rules, which Caffe refuses too. Keep one kind."
+        )
     if layer.include:
         return any(map(matches, layer.include))
     return not any(map(matches, layer.exclude))
@@ -148,12 +141,20 @@ def _is_active(layer: Message, state: Message, phase: str) -> bool:
 def _wire(active: list[Message], file: SourceFile, phase: str) -> Iterator[Layer]:
     versions: Counter[str] = Counter()
     keys: Counter[str] = Counter()
+    taken = {name for fields in active for name in fields.top}
     for fields in active:
         key = fields.name
         while keys[key]:
             keys[fields.name] += 1
             key = f"{fields.name} #{keys[fields.name]}"
         keys[key] += 1
+        if fields.type.endswith("Loss") and not fields.top:
+            # Caffe gives a loss a nameless top. Ours is named after the layer.
+            name = key or "loss"
+            while name in taken:
+                name += "_loss"
+            taken.add(name)
+            fields.add("top", name)
         bottoms = tuple(Blob(name, versions[name]) for name in fields.bottom)
         tops = tuple(Blob(name, versions[name] + 1) for name in fields.top)
         own_phase = fields.get("phase", phase).lower()

@@ -13,6 +13,7 @@ from google.protobuf import text_format
 from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.reader import schema
 from caffe2torch.reader.files import SourceFile
+from caffe2torch.reader.legacy import V1_TYPES
 from caffe2torch.reader.message import Message
 
 MAX_BYTES = 64 << 20
@@ -143,6 +144,9 @@ class _Parser:
         value = enum.values_by_name.get(token)
         if token.isdecimal() and len(token) < 10:
             value = enum.values_by_number.get(int(token))
+        if value is None and enum is V1_TYPES and token.isidentifier():
+            self.tokens.NextToken()
+            return str(token)  # some fork's: reported with the other unknown types
         if value is None:
             known = list(enum.values_by_name)
             hint = did_you_mean(token.strip("\"'"), known)

@@ -12,7 +12,7 @@ def read_sources(
 ) -> tuple[Net, SavedWeights]:
     text_file = open_file(prototxt)
     weights_file = None if weights is None else open_file(weights)
-    net = read_net(text_file, options.phase)
+    net = read_net(text_file, options.phase, options.stages, options.level)
     inputs = [
         top.name for layer in net.layers if not layer.bottoms for top in layer.tops
     ]

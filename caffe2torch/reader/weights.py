@@ -1,5 +1,7 @@
 """Which saved blob each layer of a net gets."""
 
+import numpy as np
+
 from caffe2torch.reader.caffemodel import Array, read_caffemodel
 from caffe2torch.reader.files import SourceFile
 from caffe2torch.reader.net import Layer, Net
@@ -16,17 +18,25 @@ class SavedWeights:
         self.blobs: dict[Slot, Array] = {}
         self.counts: dict[Layer, int] = {}
         self.unused: list[str] = []
+        self.has_raw_blobs = False  # only NVCaffe writes those
         by_name = {layer.name: layer for layer in reversed(net.layers)}
         for saved in read_caffemodel(file) if file else ():
-            if not saved.blobs:
+            self.has_raw_blobs |= saved.raw
+            if not saved.blobs and not saved.damaged:
                 continue
             layer = by_name.get(saved.name)
             if layer is None:
                 self.unused.append(saved.name)
                 continue
+            if saved.damaged:
+                raise layer.error(
+                    f"has a blob in {file} whose values do not fill its shape. "
+                    "Download or save the weights again."
+                )
             self.counts[layer] = len(saved.blobs)
             for index, blob in enumerate(saved.blobs):
-                self.blobs[slot(layer, index)] = blob
+                with np.errstate(over="ignore"):  # infinities are refused later
+                    self.blobs[slot(layer, index)] = blob.astype("<f4", copy=False)
 
     def of(self, layer: Layer) -> list[Array]:
         """A layer's blobs, in the shapes in which they were saved."""

@@ -34,21 +34,27 @@ def varints(data: memoryview) -> Iterator[int]:
         yield value
 
 
+def field_at(data: memoryview, at: int) -> tuple[int, int, int, int]:
+    """The number and wire type of the field at `at`, and where its value lies."""
+    tag, start = varint(data, at)
+    number, kind = tag >> 3, tag & 7
+    if number and kind == SIZED:
+        size, start = varint(data, start)
+        end = start + size
+    elif number and kind == VARINT:
+        end = varint(data, start)[1]
+    elif number and kind in (FIXED32, FIXED64):
+        end = start + (4 if kind == FIXED32 else 8)
+    else:
+        raise WireError
+    if end > len(data):
+        raise Truncated
+    return number, kind, start, end
+
+
 def fields(data: memoryview) -> Iterator[tuple[int, int, memoryview]]:
     """The number, wire type and bytes of each field in a message."""
     at = 0
     while at < len(data):
-        tag, start = varint(data, at)
-        number, kind = tag >> 3, tag & 7
-        if number and kind == SIZED:
-            size, start = varint(data, start)
-            at = start + size
-        elif number and kind == VARINT:
-            at = varint(data, start)[1]
-        elif number and kind in (FIXED32, FIXED64):
-            at = start + (4 if kind == FIXED32 else 8)
-        else:
-            raise WireError
-        if at > len(data):
-            raise Truncated
+        number, kind, start, at = field_at(data, at)
         yield number, kind, data[start:at]

@@ -1,0 +1,95 @@
+"""What an Input layer or a data layer itself says of the shapes of its tops."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from caffe2torch.errors import ConversionError
+from caffe2torch.graph import Shape
+from caffe2torch.reader.caffemodel import LEGACY_AXES, read_blob
+from caffe2torch.reader.layer import Layer
+from caffe2torch.reader.message import Message
+from caffe2torch.reader.wire import WireError
+
+# Data layers whose second top holds one number a picture, not a map.
+_CLASS_LABELS = ("Data", "ImageData", "MemoryData", "VideoData", "WindowData")
+
+
+class Hint(NamedTuple):
+    """A top's likely shape, with 0 for each size that the layer does not give."""
+
+    shape: Shape
+    firm: bool  # the sizes that are not 0 are certain, and so is their number
+
+    @property
+    def is_complete(self) -> bool:
+        return self.firm and 0 not in self.shape
+
+
+def stated_shapes(layer: Layer) -> list[Shape]:
+    """One shape a top, where the layer spells them out; else none."""
+    p = layer.fields.get("input_param") or layer.fields.dummy_data_param
+    shapes = [tuple(shape.dim) for shape in p.shape]
+    if columns := [p.all(axis) for axis in LEGACY_AXES if p.has(axis)]:
+        count = len(layer.tops)
+        if shapes or len(columns) < 4 or any(len(c) not in (1, count) for c in columns):
+            raise layer.error(
+                "needs `shape`, or else num, channels, height and width: each once, or "
+                "once for every top."
+            )
+        shapes = [tuple(c[index % len(c)] for c in columns) for index in range(count)]
+    if len(shapes) not in (0, 1, len(layer.tops)):
+        raise layer.error(f"gives {len(shapes)} shapes for {len(layer.tops)} tops.")
+    return shapes * len(layer.tops) if len(shapes) == 1 else shapes
+
+
+def hints(layer: Layer) -> list[Hint]:
+    """One hint a top."""
+    if layer.type in ("Input", "DummyData") and (shapes := stated_shapes(layer)):
+        for shape in shapes:
+            if 0 in shape:
+                return [Hint(shape, False) for shape in shapes]
+        return [Hint(shape, True) for shape in shapes]
+    picture = _picture(layer)
+    batch = picture[0]
+    label = (batch,) if layer.type in _CLASS_LABELS else (batch, 1, *picture[2:])
+    first = Hint(picture, firm=layer.type not in ("Input", "Python", "HDF5Data"))
+    return [first, *[Hint(label, False)] * (len(layer.tops) - 1)]
+
+
+def _picture(layer: Layer) -> Shape:
+    blocks = list(_blocks(layer.fields))
+
+    def given(*names: str) -> Any:
+        return next((b.get(n) for n in names for b in blocks if b.has(n)), None)
+
+    def size(*names: str) -> int:
+        sizes = map(given, names)
+        return next((n for n in sizes if isinstance(n, int) and n > 0), 0)
+
+    mean = _mean_shape(layer, given("mean_file"))
+    means = len(layer.fields.transform_param.mean_value)
+    channels = size("channels") or mean[0] or (means if means > 1 else 0)
+    if given("force_gray") or given("is_color") is False:
+        channels = 1
+    elif given("force_color") or "Image" in layer.type or "Window" in layer.type:
+        channels = channels or 3
+    height = size("crop_size", "crop_height", "new_height", "height") or mean[1]
+    width = size("crop_size", "crop_width", "new_width", "width") or mean[2]
+    frames = [size("new_length")] if size("new_length") else []
+    return (size("batch_size"), channels, *frames, height, width)
+
+
+def _blocks(message: Message) -> Iterator[Message]:
+    for name, entries in message.entries.items():
+        if name.endswith("_param") and isinstance(entries[0].value, Message):
+            yield entries[0].value
+            yield from _blocks(entries[0].value)
+
+
+def _mean_shape(layer: Layer, path: object) -> Shape:
+    """The channels, height and width of the mean picture, if its file is at hand."""
+    if isinstance(path, str):
+        with suppress(ConversionError, WireError):
+            return (0, 0, 0, *read_blob(layer.open(path).data).shape)[-3:]
+    return (0, 0, 0)

@@ -1,0 +1,240 @@
+"""Works out the input shapes that a prototxt leaves open, by trying the net.
+
+The layers' own functions judge each guess, so no geometry is repeated here. A guess
+is only the size at which the model is described: it runs at any other.
+"""
+
+import math
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple
+
+from caffe2torch.errors import ConversionError, dimensions
+from caffe2torch.graph import Graph, Shape
+from caffe2torch.layers.blobs import BlobMismatch, BlobSupply
+from caffe2torch.layers.build import build_graph
+from caffe2torch.layers.context import LayerContext
+from caffe2torch.layers.declared_shapes import Hint, hints
+from caffe2torch.reader.layer import Layer, LayerError
+
+Shapes = dict[str, Shape]
+
+_USUAL_SIDES = (224, 473, 227, 256, 28, 32, 299, 64, 96, 112, 128, 321, 384, 512, 513)
+_LARGEST_SIDE = 2048
+_MOST_TRIALS = 400
+
+
+class _Trial(NamedTuple):
+    shapes: Shapes
+    error: ConversionError | None
+    reached: int  # how many layers took these shapes
+    missing: list[Shape]  # the blobs that fillers would have to make
+
+
+class ShapeSearch:
+    def __init__(self, context: LayerContext) -> None:
+        self.context, self.net = context, context.net
+        outputs = self.net.outputs(context.options.outputs)
+        layers = self.net.needed_for(outputs)
+        self.position = {layer: index for index, layer in enumerate(layers)}
+        self.makers: dict[str, Layer] = {}
+        self.hints: dict[str, Hint] = {}
+        given = context.options.input_shapes or {}
+        for layer in (layer for layer in layers if layer.is_input):
+            for (name, _), hint in zip(layer.tops, hints(layer), strict=True):
+                self.makers[name] = layer
+                self.hints[name] = hint
+                if name in given:
+                    self.hints[name] = Hint(tuple(given[name]), firm=True)
+        self.given = given
+        read = {blob.name for layer in layers for blob in layer.bottoms}
+        self.open = [
+            name
+            for name, hint in self.hints.items()
+            if name in read and name not in given and not hint.is_complete
+        ]
+        self.trials = 0
+
+    def shapes(self) -> Shapes:
+        """A shape for every top of the input layers that the outputs need."""
+        if not self.open:
+            return self._guess(_USUAL_SIDES[0])
+        first = best = self._repaired(_USUAL_SIDES[0])
+        if first.error and first.shapes != self._guess(1) and self._size_is_open():
+            best = self._search_sides(first)
+        if best.error is None:
+            self._check_unambiguous(best)
+        elif blamed := self._blamed(best):
+            raise self._ask(blamed, f"No size that was tried fits. {best.error}")
+        return best.shapes
+
+    def _size_is_open(self) -> bool:
+        return any(0 in self.hints[name].shape[2:] for name in self.open)
+
+    def _search_sides(self, first: _Trial) -> _Trial:
+        """The usual sizes first; then halving, since blobs grow with the picture."""
+        best, low, high = first, 1, _LARGEST_SIDE
+        usual = list(_USUAL_SIDES[:0:-1])
+        while best.error and (usual or low <= high):
+            side = usual.pop() if usual else (low + high) // 2
+            if not low <= side <= high:
+                continue
+            trial = self._repaired(side)
+            best = max(best, trial, key=lambda one: one.reached)
+            error = trial.error
+            if side == _USUAL_SIDES[1] and str(error) == str(first.error):
+                break  # the size is not the cause
+            if isinstance(error, BlobMismatch):
+                too_large = math.prod(error.needed) > math.prod(error.found)
+                low, high = (low, side - 1) if too_large else (side + 1, high)
+            elif not usual:
+                low = side + 1
+        return best
+
+    def _guess(self, side: int) -> Shapes:
+        """The hints, with open sizes taken from the first picture or from `side`."""
+        known = sorted(self.hints, key=lambda name: name not in self.given)
+        pictures = [self.hints[name].shape for name in known]
+        batch = next((shape[0] for shape in pictures if shape and shape[0]), 1)
+        sizes = (s[-2:] for s in pictures if len(s) == 4 and 0 not in s[-2:])
+        size = (side, side) if side != _USUAL_SIDES[0] else next(sizes, (side, side))
+        shapes = {}
+        for name, (shape, _) in self.hints.items():
+            lead = self.makers[name].tops[0].name
+            if lead in self.given and name not in self.given and shape:
+                # A label follows the shape that the user gave to its picture.
+                picture = self.hints[lead].shape
+                shape = (*picture[:1], *shape[1:2], *picture[2:])[: len(shape)]
+            usual = (batch, 3, *[1] * (len(shape) - 4), *size)
+            filled = tuple(n or other for n, other in zip(shape, usual, strict=False))
+            shapes[name] = shape if name in self.given else filled
+        return shapes
+
+    def _repaired(self, side: int) -> _Trial:
+        """Change one input at a time, for as long as that gets the net further."""
+        trial = self._try(self._guess(side))
+        while trial.error:
+            repairs = map(self._try, self._repairs(trial))
+            further = next(
+                (one for one in repairs if one.reached > trial.reached), None
+            )
+            if further is None:
+                break
+            trial = further
+        return trial
+
+    def _repairs(self, trial: _Trial) -> Iterator[Shapes]:
+        for name in reversed(self._feeding(trial)):
+            hint = self.hints[name]
+            for shape in dict.fromkeys(self._candidates(name, trial)):
+                agrees = len(shape) == len(hint.shape) and all(
+                    n in (0, m) for n, m in zip(hint.shape[1:], shape[1:], strict=True)
+                )
+                is_new = shape != trial.shapes[name] and min(shape, default=1) > 0
+                if is_new and (agrees or not hint.firm) and self.trials < _MOST_TRIALS:
+                    yield {**trial.shapes, name: shape}
+
+    def _candidates(self, name: str, trial: _Trial) -> Iterator[Shape]:
+        error = trial.error
+        assert isinstance(error, LayerError) and error.layer
+        batch, channels, *size = *trial.shapes[name], *[1] * 2
+        size = size[: max(len(trial.shapes[name]) - 2, 0)]
+        if isinstance(error, BlobMismatch):
+            for needed, found in zip(
+                error.needed[::-1], error.found[::-1], strict=False
+            ):
+                if needed != found:
+                    yield (batch, channels * found // needed, *size)
+                    yield (batch, channels + found - needed, *size)
+                    yield (batch, found, 1, 1)
+            return
+        others = [b.name for b in error.layer.bottoms if len(error.layer.bottoms) > 1]
+        for shape in filter(None, (self._shape_of(n, trial) for n in others[:3])):
+            yield from (shape, (shape[0], 1, *shape[2:])[: len(shape)], shape[:1])
+            yield (shape[0], channels, *shape[2:])
+        for shape in trial.shapes.values():
+            yield (batch, 1, *shape[2:])
+        yield from ((batch,), (batch, 1), (batch, 3, *size))
+
+    def _feeding(self, trial: _Trial) -> list[str]:
+        """The open inputs that reach the layer at which a trial failed."""
+        if not isinstance(trial.error, LayerError) or not trial.error.layer:
+            return []
+        failed = trial.error.layer
+        layers = [*self.net.needed_for(failed.bottoms), failed]
+        read = {blob.name for layer in layers for blob in layer.bottoms}
+        return [name for name in self.open if name in read]
+
+    def _blamed(self, trial: _Trial) -> str | None:
+        """An open input on whose shape the error depends: it may be the cause."""
+        for name in reversed(self._feeding(trial)):
+            for shape in self._variants(name, trial.shapes[name]):
+                other = self._try({**trial.shapes, name: shape})
+                same_layer = other.reached == trial.reached
+                if same_layer and str(other.error) != str(trial.error):
+                    return name
+        return None
+
+    def _variants(self, name: str, shape: Shape) -> Iterator[Shape]:
+        """The shape with its open channels, and then its open size, made larger."""
+        hint = self.hints[name]
+        if len(shape) > 1 and not (hint.firm and hint.shape[1]):
+            yield (shape[0], 2 * shape[1], *shape[2:])
+        if not (hint.firm and all(hint.shape[2:])):
+            yield (*shape[:2], *(2 * n for n in shape[2:] or [1]))
+
+    def _check_unambiguous(self, found: _Trial) -> None:
+        """Fillers would make a blob of any shape, so a wrong guess would go unseen."""
+        if not (found.missing and self.context.supply.init_missing):
+            return
+        for name in self.open:
+            for shape in self._variants(name, found.shapes[name]):
+                other = self._try({**found.shapes, name: shape})
+                saved_blob_objects = isinstance(other.error, BlobMismatch)
+                differs = other.missing != found.missing[: len(other.missing)]
+                if differs and not saved_blob_objects:
+                    raise self._ask(name, "The sizes of untrained layers depend on it.")
+
+    def _ask(self, name: str, reason: str) -> ConversionError:
+        known = dimensions(self.hints[name].shape).split("x")
+        example = ",".join(
+            letter if size == "0" else size
+            for size, letter in zip(
+                known, "NCHW" if len(known) < 5 else "NCDHW", strict=False
+            )
+        )
+        return self.makers[name].error(
+            f"does not give the shape of {name!r}. Pass --input-shape "
+            f"{name}={example}.\n{reason}"
+        )
+
+    def _try(self, shapes: Shapes) -> _Trial:
+        self.trials += 1
+        supply = self._scratch_supply()
+        error, reached = None, len(self.position)
+        try:
+            self._build(supply, input_shapes=shapes)
+        except ConversionError as caught:
+            layer = caught.layer if isinstance(caught, LayerError) else None
+            error, reached = caught, self.position.get(layer, 0) if layer else 0
+        saved = supply.saved
+        missing = [blob.shape for layer in supply.missing for blob in saved.of(layer)]
+        return _Trial(shapes, error, reached, missing)
+
+    def _shape_of(self, blob: str, trial: _Trial) -> Shape | None:
+        try:
+            supply = self._scratch_supply()
+            graph = self._build(supply, input_shapes=trial.shapes, outputs=[blob])
+        except ConversionError:
+            return None
+        return graph.outputs[blob].shape
+
+    def _scratch_supply(self) -> BlobSupply:
+        saved = copy(self.context.supply.saved)
+        saved.blobs = dict(saved.blobs)
+        return BlobSupply(saved, self.context.dialect, init_missing=False)
+
+    def _build(self, supply: BlobSupply, **changes: object) -> Graph:
+        options = replace(self.context.options, **changes)  # type: ignore[arg-type]
+        return build_graph(self.net, supply, self.context.dialect, options)
