@@ -1,0 +1,92 @@
+"""Pictures and masks, in whatever form they were saved, as arrays of bytes."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from caffe2torch.errors import ConversionError, printable
+
+Pixels = NDArray[np.uint8]
+
+# Pillow would hand some other formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM", "GIF", "JPEG2000")
+
+
+def find_pictures(folder: Path) -> list[Path]:
+    """The files in a folder that are named as pictures, in order of name."""
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError as error:
+        raise ConversionError(
+            f"Cannot read {printable(folder)}: {error.strerror}. Check the path."
+        ) from None
+    known = Image.registered_extensions()
+    return [
+        path
+        for path in paths
+        if known.get(path.suffix.lower()) in _FORMATS and not path.name.startswith(".")
+    ]
+
+
+def read_picture(
+    path: Path, colour: bool | None = True, data: bytes | None = None
+) -> Pixels:
+    """(H, W, 3) in RGB order, or (H, W, 1); `colour=None` leaves that to the file.
+
+    As in Caffe, alpha is dropped. With `data`, the path only names those bytes.
+    """
+    picture = _in_bytes(_open(path, data))
+    if colour is None:
+        colour = Image.getmodebase(picture.mode) != "L"
+    return np.atleast_3d(np.array(picture.convert("RGB" if colour else "L")))
+
+
+def read_classes(path: Path) -> NDArray[np.int64]:
+    """A mask's class numbers as (H, W): its grey values, or its palette indices."""
+    mask = _open(path)
+    if len(mask.getbands()) == 1:
+        return np.array(mask).astype(np.int64)
+    colours = np.array(mask.convert("RGB"))
+    if (colours != colours[..., :1]).any():
+        raise ConversionError(
+            f"{printable(path)} holds colours, not class numbers. Save it as a grey or "
+            "palette PNG."
+        )
+    return colours[..., 0].astype(np.int64)
+
+
+def read_foreground(path: Path) -> NDArray[np.float32]:
+    """A two-class mask as (H, W) in 0..1, from 0/1, 0..255 or palette indices alike."""
+    mask = _open(path)
+    palette = np.reshape(mask.getpalette() or [], (-1, 3))
+    if (palette != palette[:, :1]).any():  # colours stand for classes
+        return (np.array(mask) > 0).astype(np.float32)
+    if mask.mode.startswith("I") and np.max(mask) < 256:
+        mask = mask.convert("L")
+    layers = np.array(_in_bytes(mask).convert("RGBA"))
+    values, alpha = layers[..., :3].max(axis=2), layers[..., 3]
+    if np.ptp(alpha) and not np.ptp(values):  # a cut-out
+        values = alpha
+    return values.astype(np.float32) / (255 if values.max() > 1 else 1)
+
+
+def _open(path: Path, data: bytes | None = None) -> Image.Image:
+    try:
+        source = path if data is None else io.BytesIO(data)
+        with Image.open(source, formats=_FORMATS) as picture:
+            return ImageOps.exif_transpose(picture) or picture.copy()
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ConversionError(
+            f"Cannot read the picture {printable(path)}: {cause}. Replace or remove it."
+        ) from None
+
+
+def _in_bytes(picture: Image.Image) -> Image.Image:
+    """Eight bits a channel. Pillow itself would clip 16-bit grey, not scale it."""
+    if picture.mode.startswith("I"):
+        return Image.fromarray((np.clip(picture, 0, 65535) >> 8).astype(np.uint8))
+    return picture.convert("RGBA") if picture.mode == "P" else picture
