@@ -132,6 +132,7 @@ class Graph:
     nodes: tuple[Node, ...]
     outputs: Mapping[str, Value]  # by Caffe blob name
     tops: Mapping[Layer, tuple[Value, ...]]  # a pass may fuse some of these away
+    inference_only: bool = False
 
     def private_values(self) -> set[Value]:
         """The values that are read just once and are not returned."""

@@ -31,7 +31,8 @@ def block_class(blueprint: Blueprint) -> list[str]:
 
 def model_class(tree: Tree, description: Iterable[str]) -> list[str]:
     root, graph = tree.root, tree.graph
-    text = [f"class {root.name}(nn.Module):", *printer.docstring(description, 1), ""]
+    base = "InferenceModel" if graph.inference_only else "nn.Module"
+    text = [f"class {root.name}({base}):", *printer.docstring(description, 1), ""]
     text += printer.lines(tuple(v.name for v in root.inputs), 1, "input_names = ")
     text += printer.lines(tuple(graph.outputs), 1, "output_names = ")
     text += ["", *_init_head([])]
@@ -48,6 +49,8 @@ def model_class(tree: Tree, description: Iterable[str]) -> list[str]:
             )
     for key, first in tree.shared.items():
         text += printer.lines(call("share", Name("self"), key, first), 2)
+    if graph.inference_only:
+        text.append("        self.requires_grad_(False).eval()")
     return [*text, "", *forward_method(root, tree.paths, graph.outputs)]
 
 

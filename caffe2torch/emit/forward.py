@@ -63,7 +63,8 @@ def _statements(group: Group, attributes: Mapping[Item, str]) -> dict[Item, Expr
 
     def reads_as_one(inner: Item, outer: Item) -> bool:
         if outer.role == "activation":
-            return inner.role not in ("activation", "concat", "stage")
+            plain = inner.role not in ("activation", "concat", "stage")
+            return plain and len(inner.inputs) < 3
         if inner in nested or len(inner.inputs) != 1:
             return False
         starts_path = in_block and len(readers[inner.inputs[0]]) > 1
@@ -85,10 +86,10 @@ def _statements(group: Group, attributes: Mapping[Item, str]) -> dict[Item, Expr
             if len(maker.outputs) > 1 or not reads_as_one(maker, item):
                 continue
             trial = [*operands[:at], statements[maker], *operands[at + 1 :]]
-            # A concatenation wraps well over several lines. The rest must fit on one.
-            if (in_block and item.role == "concat") or len(
-                printer.inline(substitute(_applied(item, trial, attributes), guess))
-            ) <= INLINE_WIDTH:
+            text = printer.inline(substitute(_applied(item, trial, attributes), guess))
+            # A call wraps well over several lines. The rest must fit on one.
+            wraps = in_block and item.role in ("concat", "conv") and len(trial) > 1
+            if wraps or len(text) <= INLINE_WIDTH:
                 operands = trial
                 nested.add(item)
                 del statements[maker]

@@ -1,11 +1,16 @@
 """Rewrites of the graph: plain functions, run in one order."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from caffe2torch.errors import ConversionError
 from caffe2torch.graph import Graph
 from caffe2torch.options import Options
+from caffe2torch.passes.fast_modules import use_fast_modules
+from caffe2torch.passes.folding import fold_norms
 from caffe2torch.passes.fusion import fuse_norm_and_scale
-from caffe2torch.passes.in_place import activate_in_place
+from caffe2torch.passes.in_place import activate_in_place, add_in_place
+from caffe2torch.passes.pyramids import convolve_bins_before_resizing
 from caffe2torch.passes.sizes import check_fixed_sizes, free_pyramids
 
 Pass = Callable[[Graph], Graph]
@@ -15,11 +20,24 @@ PASSES: tuple[tuple[Pass, str | None], ...] = (
     (fuse_norm_and_scale, None),
     (free_pyramids, "any_size"),
     (check_fixed_sizes, None),  # after the pyramids, which then need no check
-    (activate_in_place, None),  # last: it relies on who reads each value
+    (fold_norms, "optimize"),
+    (
+        convolve_bins_before_resizing,
+        "optimize",
+    ),  # after folding, which its sum would stop
+    (use_fast_modules, "optimize"),  # after the passes that look for nn.Conv2d
+    # These come last, since they rely on who reads each value.
+    (add_in_place, "optimize"),
+    (activate_in_place, None),
 )
 
 
 def run_passes(graph: Graph, options: Options) -> Graph:
+    if options.optimize and options.phase != "test":
+        raise ConversionError(
+            "--optimize makes a model for inference only. Leave it out to train."
+        )
+    graph = replace(graph, inference_only=options.optimize)
     for rewrite, option in PASSES:
         if option is None or getattr(options, option):
             graph = rewrite(graph)

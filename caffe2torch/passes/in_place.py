@@ -1,7 +1,8 @@
-"""Activations that can overwrite their input."""
+"""Steps that can overwrite their input."""
 
 from dataclasses import replace
 
+from caffe2torch.code import Input, method, operator
 from caffe2torch.graph import Graph, makers_of
 
 # These make a new tensor, and do not need it again to compute their gradient.
@@ -24,3 +25,20 @@ def activate_in_place(graph: Graph) -> Graph:
             and makers[node.inputs[0]].role in _DISPOSABLE
         }
     )
+
+
+def add_in_place(graph: Graph) -> Graph:
+    """conv + x becomes conv.add_(x), if nothing else reads conv."""
+    makers, private = makers_of(graph.nodes), graph.private_values()
+    changes = {}
+    for node in graph.nodes:
+        if node.role == "add" and node.expression == operator("+", Input(0), Input(1)):
+            for at, value in enumerate(node.inputs):
+                if (
+                    value in private
+                    and value in makers
+                    and makers[value].role == "conv"
+                ):
+                    added = method(Input(at), "add_", Input(1 - at))
+                    changes[node] = [replace(node, expression=added)]
+    return graph.replacing(changes)

@@ -127,7 +127,9 @@ def _name(items: Sequence[Item], otherwise: str) -> str:
     main = [item for item in items if item.role not in ("norm", "scale", "activation")]
     shared = split_common([item.name for item in main or items])[0]
     telling = len(tokens(shared)) > 1 or shared[-1:].isdigit()
-    return shared if telling and shared != items[0].inputs[0].name else otherwise
+    # A name that also fits the group's input would not tell the two apart.
+    fits_input = split_common([shared, items[0].inputs[0].name])[1][0] == ""
+    return shared if telling and not fits_input else otherwise
 
 
 def _worthwhile(

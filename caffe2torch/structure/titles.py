@@ -25,14 +25,16 @@ def title(group: Group) -> tuple[str, str]:
         return "".join(map(_unit_word, nodes)), ""
     if (roles[0], roles[-1]) == ("pool", "resize"):
         return "PyramidLevel", "Pools into bins, transforms them, and resizes back."
+    if roles[0] == "pool" and group.kind == "branch":
+        return "PyramidLevel", "Pools into bins and transforms them."
     if group.kind == "branch":
         return "Branch", "One of a block's parallel paths."
     join = [item for item in group.items if len(item.inputs) > 1][-1]
     skips = group.inputs[0] in join.inputs
+    inner = [item for item in group.items if isinstance(item, Group)]
+    if any(title(item)[0] == "PyramidLevel" for item in inner):
+        return "PyramidPooling", "Joins a map with its context at several scales."
     if join.role == "concat":
-        inner = [item for item in group.items if isinstance(item, Group)]
-        if any(title(item)[0] == "PyramidLevel" for item in inner):
-            return "PyramidPooling", "Joins a map with its context at several scales."
         if len(join.inputs) > 2:
             return "Inception", "Parallel paths, concatenated."
         if skips:

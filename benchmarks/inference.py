@@ -1,0 +1,162 @@
+"""Times one picture through each way of running a net, side by side in one run.
+
+Each row gives the best time, how many times faster that is than one torch call a layer,
+and the error against the default model. A peer that cannot run the net says so.
+"""
+
+import argparse
+import contextlib
+import io
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+import caffe2torch
+from caffe2torch import passes
+from caffe2torch.options import Options
+from caffe2torch.pipeline import prepare
+
+DEMO = Path(__file__).parents[1] / "fixtures/demo"
+BASELINE = "one call a layer"
+CAFFE = """
+import caffe, numpy, sys
+net = caffe.Net(sys.argv[1], caffe.TEST, weights=sys.argv[2])
+x = numpy.load(sys.argv[3])
+net.blobs[net.inputs[0]].reshape(*x.shape)
+for _ in iter(sys.stdin.readline, ""):
+    net.blobs[net.inputs[0]].data[...] = x
+    net.forward()
+    print("done", flush=True)
+"""
+
+
+def ours(files, x, compiled=False, **options):
+    model = caffe2torch.load(*files, **options).to(x.device)
+    if compiled:
+        model = torch.compile(model, fullgraph=True, options={"freezing": True})
+    return lambda: _first(model(x)).cpu()
+
+
+def one_call_a_layer(files, x):
+    """As other converters give it, except that BatchNorm and Scale are one call."""
+    with mock.patch.object(passes, "PASSES", [(passes.fuse_norm_and_scale, None)]):
+        return ours(files, x, flat=True)
+
+
+def onnxruntime(files, x, scratch):
+    import onnxruntime
+
+    path, x = scratch / "model.onnx", x.cpu()
+    with contextlib.redirect_stdout(io.StringIO()):
+        torch.onnx.export(caffe2torch.load(*files), (x,), path, input_names=["x"])
+    options = onnxruntime.SessionOptions()
+    # Spinning threads would take the cores from whichever row is timed next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(path, options)
+    return lambda: session.run(None, {"x": x.numpy()})[0]
+
+
+def opencv(files, x):
+    import cv2
+
+    net = cv2.dnn.readNetFromCaffe(*map(str, files))
+
+    def run():
+        net.setInput(x.cpu().numpy())
+        return net.forward()
+
+    return run
+
+
+def caffe(files, x, scratch, python):
+    np.save(scratch / "x.npy", x.cpu().numpy())
+    process = subprocess.Popen(
+        [python, "-c", CAFFE, *files, scratch / "x.npy"],
+        env={**os.environ, "GLOG_minloglevel": "3"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+    )
+
+    def run():
+        process.stdin.write(b"\n")
+        if not process.stdout.readline():
+            raise RuntimeError("Caffe stopped")
+
+    return run
+
+
+def _first(result):
+    return next(iter(result.values())) if isinstance(result, dict) else result
+
+
+@torch.no_grad()
+def compare(files, args, scratch):
+    (declared,) = prepare(*files, Options()).tree.graph.inputs
+    torch.manual_seed(0)
+    x = (torch.rand(1, *declared.shape[1:]) * 255 - 128).to(args.device)
+    makers = {
+        BASELINE: lambda: one_call_a_layer(files, x),
+        "default": lambda: ours(files, x),
+        "optimized": lambda: ours(files, x, optimize=True),
+        "default, compiled": lambda: ours(files, x, compiled=True),
+        "optimized, compiled": lambda: ours(files, x, compiled=True, optimize=True),
+        "onnxruntime": lambda: onnxruntime(files, x, scratch),
+        "OpenCV 4": lambda: opencv(files, x),
+        "stock Caffe": lambda: caffe(files, x, scratch, args.caffe_python),
+    }
+    runs, results = {}, {}
+    print(f"\n{files[0]}, {'x'.join(map(str, x.shape))}")
+    for name, make in makers.items():
+        if any(word in name for word in args.skip):
+            continue
+        try:
+            run = make()
+            results[name], runs[name] = run(), run
+        except Exception as error:  # noqa: BLE001
+            print(f"  {name:22}cannot run it ({type(error).__name__})")
+    times = {name: [] for name in runs}
+    for _ in range(args.rounds):  # in turn, so that a busy moment favours nobody
+        for name, run in runs.items():
+            until = time.perf_counter() + 0.3
+            while (start := time.perf_counter()) < until:
+                run()
+                times[name].append(time.perf_counter() - start)
+    expected = results["default"].numpy()
+    for name, result in results.items():
+        best = min(times[name])
+        row = f"  {name:22}{best * 1e3:9.1f} ms{min(times[BASELINE]) / best:7.2f}x"
+        if result is not None and np.shape(result) == expected.shape:
+            error = np.abs(np.asarray(result) - expected).max()
+            row += f"   error {error / np.abs(expected).max():.0e}"
+        print(row, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    demo = [DEMO / "deploy.prototxt", DEMO / "weights.caffemodel"]
+    parser.add_argument(
+        "files", nargs="*", type=Path, default=demo, metavar="PROTOTXT CAFFEMODEL"
+    )
+    parser.add_argument("--caffe-python", help="a Python that has pycaffe")
+    parser.add_argument("--device", default="cpu", help="for the torch rows")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--skip", action="append", default=[], help="rows to leave out")
+    args = parser.parse_args()
+    if not args.caffe_python:
+        args.skip.append("Caffe")
+    for files in zip(args.files[::2], args.files[1::2], strict=True):
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(files, args, Path(scratch))
+        torch.compiler.reset()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""Per-channel arithmetic that a layer's own weights can absorb."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from caffe2torch.graph import Graph, Node, Value, Weight
+from caffe2torch.reader.caffemodel import Array
+
+
+def fold_norms(graph: Graph) -> Graph:
+    """conv -> norm or Scale becomes one conv with a bias; likewise a linear layer."""
+    private = graph.private_values()
+    hosts: dict[Value, tuple[Node, Node]] = {}  # the original, and as folded so far
+    changes: dict[Node, list[Node]] = {}
+    for node in graph.nodes:
+        if node.is_module("nn.Conv1d", "nn.Conv2d", "nn.Conv3d") or (
+            node.is_module("nn.Linear") and len(node.outputs[0].shape) == 2
+        ):
+            hosts[node.outputs[0]] = node, node
+        elif node.inputs and node.inputs[0] in hosts and node.inputs[0] in private:
+            original, host = hosts[node.inputs[0]]
+            if affine := _as_affine(node):
+                folded = _folded(host, node, *affine)
+                hosts[node.outputs[0]] = original, folded
+                changes.update({original: [folded], node: []})
+    return graph.replacing(changes)
+
+
+def _as_affine(node: Node) -> tuple[Array, Array] | None:
+    """The factor and shift of a node that scales each channel under `eval()`."""
+    arguments = node.arguments
+    stored = "running_var" in node.weights and not arguments.get("always_batch")
+    channels = node.inputs[0].shape[1]
+    scales = node.is_module("Scale", "Bias") and arguments["channels"] == channels
+    if not ((stored and "eps" in arguments) or (scales and arguments["axis"] == 1)):
+        return None
+    blobs = {name: np.float64(w.array) for name, w in node.weights.items()}
+    factor = np.ones(channels) * blobs.get("weight", 1)
+    if stored:
+        with np.errstate(all="ignore"):
+            factor /= np.sqrt(blobs["running_var"] + arguments["eps"])
+    if not np.isfinite(factor).all():
+        return None
+    return factor, blobs.get("bias", 0) - factor * blobs.get("running_mean", 0)
+
+
+def _folded(host: Node, node: Node, factor: Array, shift: Array) -> Node:
+    assert host.module
+    weight = host.weights["weight"]
+    bias = host.weights["bias"].array if "bias" in host.weights else 0
+    by_filter = np.float32(factor).reshape(-1, *[1] * (weight.array.ndim - 1))
+    return replace(
+        host,
+        module=host.module.given(bias=True),
+        outputs=node.outputs,
+        layers=host.layers + node.layers,
+        weights={
+            "weight": derived(weight, weight.array * by_filter),
+            "bias": derived(weight, bias * factor + shift),
+        },
+    )
+
+
+def derived(weight: Weight, array: Array) -> Weight:
+    """New values, which no layer that shared the old ones shares."""
+    return replace(weight, array=array, slot=(weight.layer.key, id(array)))

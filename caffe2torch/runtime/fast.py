@@ -1,0 +1,188 @@
+"""Modules for optimized models, which are for inference only."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class InferenceModel(nn.Module):
+    """A model whose rewritten weights would not train as the original's do."""
+
+    def train(self, mode: bool = True) -> "InferenceModel":
+        if mode:
+            raise RuntimeError(
+                "This model is optimized for inference: its norms are folded into its "
+                "weights. To train it, convert it again without --optimize."
+            )
+        return super().train(mode)
+
+
+class FastConv2d(nn.Conv2d):
+    """A convolution that works channels-last, and with `tile` by Winograd's method.
+
+    That makes each `tile` x `tile` outputs of a 3x3 filter from (tile + 2)**2 products
+    instead of 9 * tile**2. It is used in float32 on a CPU: half precision is too coarse
+    for it, and cuDNN has its own. Its filters are made when weights are loaded.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        tile: int = 0,
+    ) -> None:
+        super().__init__(
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            groups,
+            bias,
+        )
+        self.tile, self.margin, self.prepared = tile, padding, False
+        self.weight.data = self.weight.data.to(memory_format=torch.channels_last)
+        if tile:
+            after_loading: Any = self.register_load_state_dict_post_hook
+            after_loading(FastConv2d.prepare)
+
+    def reset_parameters(self) -> None:
+        """Random weights would only slow loading down."""
+
+    def prepare(self, _: object = None) -> None:
+        """Evaluate the filters at the interpolation points. Call it if they change."""
+        # Of the points tried, these round least.
+        points = {
+            3: [0, 0.75, -0.75, 2],
+            4: [0, 0.625, -0.625, 1.5, -1.5],
+            5: [0.25, -0.25, 0.875, -0.875, 2, -2],
+        }[self.tile]
+
+        def powers(count: int) -> Tensor:
+            rows = [[point**n for n in range(count)] for point in points]
+            at_infinity = [0] * (count - 1) + [1]
+            return torch.tensor([*rows, at_infinity], dtype=torch.float64)
+
+        # Not being buffers, these stay float32 on the CPU wherever the model goes.
+        taps = self.weight.detach().cpu().float().permute(2, 3, 1, 0).reshape(9, -1)
+        filters = torch.kron(powers(3), powers(3)).float() @ taps
+        self.filters = filters.view(-1, self.in_channels, self.out_channels)
+        self.spread = powers(self.tile + 2).inverse().T.float().contiguous()
+        self.gather = powers(self.tile).T.float().contiguous()
+        self.prepared = True
+
+    def forward(self, x: Tensor) -> Tensor:
+        precise = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if not (self.prepared and x.is_cpu and precise):
+            return super().forward(x)
+        step, pad, dilation = (
+            self.tile * self.dilation[0],
+            self.margin,
+            self.dilation[0],
+        )
+        height, width = (n + 2 * (pad - dilation) for n in x.shape[2:])
+        across = (width + step - 1) // step
+        # Bands of about 150 tiles keep the products efficient and the memory small.
+        band = step * max(1, 150 // (across * dilation**2))
+        y = x.new_empty(len(x), height, width, self.out_channels)
+        for picture, result in zip(x.permute(0, 2, 3, 1), y, strict=True):
+            for top in range(0, height, band):
+                down = (min(band, height - top) + step - 1) // step
+                below = top + down * step + 2 * dilation - pad - len(picture)
+                right = across * step + 2 * dilation - pad - picture.shape[1]
+                rows = F.pad(picture, (0, 0, pad, right, pad - top, below))
+                result[top : top + band] = self.convolve(rows)[: height - top, :width]
+        return y.permute(0, 3, 1, 2)
+
+    def convolve(self, x: Tensor) -> Tensor:
+        """(rows, columns, channels) that hold whole tiles, without padding."""
+        tile, side, dilation = self.tile, self.tile + 2, self.dilation[0]
+        # A dilated filter is a plain one on each of dilation**2 interleaved maps.
+        x = x.reshape(len(x) // dilation, dilation, -1, dilation, x.shape[2])
+        tiles = (
+            x.unfold(0, side, tile).unfold(2, side, tile).permute(5, 6, 0, 1, 2, 3, 4)
+        )
+        products = None
+        for start in range(0, self.in_channels, 512):
+            channels = slice(start, start + 512)
+            part, filters = tiles[..., channels], self.filters[:, channels]
+            values = self.both_axes(self.spread, part).view(side**2, -1, part.shape[-1])
+            if products is None:
+                products = values @ filters
+            else:
+                products.baddbmm_(values, filters)
+        assert products is not None
+        y = self.both_axes(self.gather, products.view(side, side, -1))
+        y = y.view(tile, tile, *tiles.shape[2:6], -1).permute(2, 0, 3, 4, 1, 5, 6)
+        y = y.flatten(3, 5).flatten(0, 2)
+        return y if self.bias is None else y.add_(self.bias)
+
+    @staticmethod
+    def both_axes(matrix: Tensor, x: Tensor) -> Tensor:
+        """Apply a matrix to the first two axes."""
+        rows = (matrix @ x.reshape(len(x), -1)).view(len(matrix), len(x), -1)
+        return torch.bmm(matrix.expand(len(matrix), -1, -1), rows)
+
+
+class PyramidConv2d(FastConv2d):
+    """A convolution over a map and pooled bins, as if they were resized and joined.
+
+    Resizing and convolving are both linear. So each tap of the filter is applied to the
+    few bins, and its result is then spread by the resizing matrix, shifted by that tap.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        bin_channels: int,
+        out_channels: int,
+        kernel_size: int,
+        dilation: int = 1,
+        bias: bool = True,
+        tile: int = 0,
+    ) -> None:
+        padding = kernel_size // 2 * dilation
+        super().__init__(
+            in_channels, out_channels, kernel_size, 1, padding, dilation, 1, bias, tile
+        )
+        taps = (bin_channels, kernel_size, kernel_size, out_channels)
+        self.bin_weight = nn.Parameter(torch.empty(taps))
+
+    def forward(self, x: Tensor, *levels: Tensor) -> Tensor:
+        y = super().forward(x)
+        downs, rows, start = [], [], 0
+        for bins in levels:
+            weight = self.bin_weight[start : start + bins.shape[1]]
+            start += bins.shape[1]
+            taps = torch.einsum("ncpq,cijk->npiqjk", bins, weight)
+            across = self.spreading(bins.shape[3], y.shape[3], y)
+            rows.append(across @ taps.flatten(3, 4).flatten(1, 2))
+            downs.append(self.spreading(bins.shape[2], y.shape[2], y))
+        context = torch.cat(downs, dim=1) @ torch.cat(rows, dim=1).flatten(2)
+        return y.add_(context.view(len(y), *y.shape[2:], -1).permute(0, 3, 1, 2))
+
+    def spreading(self, bins: int, size: int, like: Tensor) -> Tensor:
+        """For each position, the share of each bin under each tap."""
+        each = torch.eye(bins, dtype=like.dtype, device=like.device)
+        shares = F.interpolate(each[None], size, mode="linear", align_corners=True)[0]
+        padded = F.pad(shares, (self.margin, self.margin))
+        return padded.unfold(1, size, self.dilation[0]).flatten(0, 1).T
+
+
+class FastLRN(nn.LocalResponseNorm):
+    """The same values, from whole-tensor steps that suit channels-last memory."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        x, reach = input.permute(0, 2, 3, 1), self.size // 2
+        first, *rest = F.pad(x * x, (reach, reach)).unfold(3, x.shape[3], 1).unbind(3)
+        energy = sum(rest, first).mul(self.alpha / self.size).add_(self.k)
+        return (x * energy.log_().mul_(-self.beta).exp_()).permute(0, 3, 1, 2)
