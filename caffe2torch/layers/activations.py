@@ -1,7 +1,8 @@
-"""Layers that keep their bottom's shape and have no weights."""
+"""Activations, and Softmax."""
 
 from caffe2torch.code import call
 from caffe2torch.graph import Value, module
+from caffe2torch.layers.bottoms import refuse_in_place
 from caffe2torch.layers.context import LayerContext
 from caffe2torch.layers.registry import converts
 
@@ -9,9 +10,96 @@ from caffe2torch.layers.registry import converts
 @converts("ReLU")
 def relu(layer: LayerContext, x: Value) -> Value:
     """`nn.ReLU` or `nn.LeakyReLU`."""
-    slope = layer.fields.relu_param.negative_slope
+    p = layer.fields.relu_param
+    p.ignore("fuse")  # Intel's hint to its own kernels
+    slope = p.negative_slope
     rectifier = module("nn.LeakyReLU", slope) if slope else module("nn.ReLU")
     return layer.module(rectifier, x, role="activation")
+
+
+@converts("ReLU6")
+def relu6(layer: LayerContext, x: Value) -> Value:
+    """`nn.ReLU6`, or a capped `nn.LeakyReLU`."""
+    slope = layer.fields.relu6_param.negative_slope
+    rectifier = module("LeakyReLU6", slope) if slope else module("nn.ReLU6")
+    return layer.module(rectifier, x, role="activation")
+
+
+@converts("PReLU")
+def prelu(layer: LayerContext, x: Value) -> Value:
+    """`nn.PReLU`."""
+    p = layer.fields.prelu_param
+    channels = x.shape[layer.axis(1, x)]
+    count = 1 if p.channel_shared else channels
+    weights = {"weight": layer.weight([count], p.get("filler"), fill=0.25)}
+    rectifier = module("nn.PReLU", count)
+    return layer.module(rectifier, x, role="activation", weights=weights)
+
+
+@converts("ELU")
+def elu(layer: LayerContext, x: Value) -> Value:
+    """`nn.ELU`."""
+    alpha = layer.fields.elu_param.alpha
+    if alpha < 0:  # the module might be made to work in place, and lose its gradient
+        return layer.expression(call("F.elu", x, alpha), x.shape)
+    return layer.module(module("nn.ELU", alpha), x, role="activation")
+
+
+@converts("Sigmoid")
+def sigmoid(layer: LayerContext, x: Value) -> Value:
+    """`nn.Sigmoid`."""
+    return layer.module(module("nn.Sigmoid"), x, role="probability")
+
+
+@converts("TanH")
+def tanh(layer: LayerContext, x: Value) -> Value:
+    """`nn.Tanh`."""
+    return layer.module(module("nn.Tanh"), x, role="activation")
+
+
+@converts("BNLL")
+def bnll(layer: LayerContext, x: Value) -> Value:
+    """`nn.Softplus`."""
+    return layer.module(module("nn.Softplus"), x, role="activation")
+
+
+@converts("Swish")
+def swish(layer: LayerContext, x: Value) -> Value:
+    """`nn.SiLU`, or the runtime's for another `beta`."""
+    beta = layer.fields.swish_param.beta
+    gated = module("nn.SiLU") if beta == 1 else module("Swish", beta)
+    return layer.module(gated, x, role="activation")
+
+
+@converts("Mish")
+def mish(layer: LayerContext, x: Value) -> Value:
+    """`nn.Mish`."""
+    layer.fields.ignore("mish_param")  # it holds only `engine`
+    return layer.module(module("nn.Mish"), x, role="activation")
+
+
+@converts("AbsVal")
+def abs_val(layer: LayerContext, x: Value) -> Value:
+    """`torch.abs`."""
+    refuse_in_place(layer)
+    return layer.expression(call("torch.abs", x), x.shape)
+
+
+@converts("Clip")
+def clip(layer: LayerContext, x: Value) -> Value:
+    """`torch.clamp`, which like Caffe passes the gradient at the bounds too."""
+    p = layer.fields.clip_param
+    if not (p.has("min") and p.has("max")):
+        raise layer.error("needs clip_param to set both min and max.")
+    # If the bounds cross, Caffe gives the lower and torch the upper.
+    return layer.expression(call("torch.clamp", x, p.min, max(p.min, p.max)), x.shape)
+
+
+@converts("Threshold")
+def threshold(layer: LayerContext, x: Value) -> Value:
+    """1 above the threshold, and 0 elsewhere."""
+    step = module("Binarize", layer.fields.threshold_param.threshold)
+    return layer.module(step, x)
 
 
 @converts("Softmax")
@@ -19,16 +107,3 @@ def softmax(layer: LayerContext, x: Value) -> Value:
     """`nn.Softmax`."""
     axis = layer.axis(layer.fields.softmax_param.axis, x)
     return layer.module(module("nn.Softmax", axis), x, role="probability")
-
-
-@converts("Dropout")
-def dropout(layer: LayerContext, x: Value) -> Value:
-    """`nn.Dropout`."""
-    ratio = layer.fields.dropout_param.dropout_ratio
-    if not 0 <= ratio < 1:
-        raise layer.error(f"needs a dropout_ratio from 0 to below 1, not {ratio}.")
-    if layer.pinned_phase == "test":
-        return x
-    if layer.pinned_phase == "train":
-        return layer.expression(call("F.dropout", x, ratio), x.shape, "dropout")
-    return layer.module(module("nn.Dropout", ratio), x, role="dropout")

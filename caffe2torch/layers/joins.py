@@ -1,7 +1,9 @@
 """Layers that join several bottoms into one top."""
 
-from caffe2torch.code import Attribute, Expr, call, method, operator
-from caffe2torch.graph import Value
+from caffe2torch.code import Expr, call, operator
+from caffe2torch.graph import Value, module
+from caffe2torch.layers.arithmetic import linear
+from caffe2torch.layers.bottoms import refuse_in_place, with_trailing_axes
 from caffe2torch.layers.context import LayerContext
 from caffe2torch.layers.registry import converts
 
@@ -17,30 +19,47 @@ def eltwise(layer: LayerContext, first: Value, second: Value, *others: Value) ->
             raise layer.mismatch(first, term)
     if p.coeff and (len(p.coeff) != len(terms) or p.operation == "PROD"):
         raise layer.error("takes one coeff for each bottom, and only for a SUM.")
-    if p.operation == "SUM" and layer.fields.top == layer.fields.bottom[:1]:
-        raise layer.error(
-            "sums in place, where Caffe zeroes the first bottom and loses that term. "
-            "Give the top a name of its own."
-        )
     if p.operation == "PROD":
         return layer.expression(operator("*", *terms), first.shape, "product")
+    if layer.fields.top == layer.fields.bottom[:1]:
+        raise layer.error(
+            "works in place, where Caffe clears the first bottom and loses that term. "
+            "Give the top a name of its own."
+        )
     if p.operation == "MAX":
-        # Unlike torch.maximum, this gives a tie's whole gradient to one term.
-        stacked = call("torch.stack", list(terms))
-        largest = Attribute(method(stacked, "max", dim=0), "values")
-        return layer.expression(largest, first.shape, "product")
+        return layer.module(module("Maximum"), *terms, role="product")
     total = _weighted_sum(terms, p.coeff or [1] * len(terms))
     return layer.expression(total, first.shape, "add")
 
 
 def _weighted_sum(terms: tuple[Value, ...], coefficients: list[float]) -> Expr:
-    def scaled(coefficient: float, term: Value) -> Expr:
-        return term if coefficient == 1 else operator("*", coefficient, term)
-
     if len(terms) == 2 and coefficients[1] < 0:
-        minus = scaled(-coefficients[1], terms[1])
-        return operator("-", scaled(coefficients[0], terms[0]), minus)
-    return operator("+", *map(scaled, coefficients, terms))
+        minus = linear(terms[1], -coefficients[1])
+        return operator("-", linear(terms[0], coefficients[0]), minus)
+    return operator("+", *map(linear, terms, coefficients))
+
+
+@converts("Axpy")
+def axpy(layer: LayerContext, a: Value, x: Value, y: Value) -> Value:
+    """SENet's `a * x + y`, with one `a` for each channel of each sample."""
+    layer.expect_rank(x, 4)
+    if a.shape not in (x.shape[:2], (*x.shape[:2], 1, 1)):
+        raise layer.mismatch(a, x)
+    if x.shape != y.shape:
+        raise layer.mismatch(x, y)
+    refuse_in_place(layer)
+    product = operator("*", with_trailing_axes(a, 4 - len(a.shape)), x)
+    scaled = layer.expression(product, x.shape, "scale", "scaled")
+    return layer.expression(operator("+", scaled, y), x.shape, "add")
+
+
+@converts("SpatialProduct", "add_weight.addWeight")
+def spatial_product(layer: LayerContext, x: Value, weights: Value) -> Value:
+    """Every channel times a one-channel map."""
+    layer.expect_rank(x, 2, 3, 4)
+    if weights.shape != (x.shape[0], 1, *x.shape[2:]):
+        raise layer.mismatch(x, weights)
+    return layer.expression(operator("*", x, weights), x.shape, "product")
 
 
 @converts("Concat")
@@ -52,6 +71,7 @@ def concat(layer: LayerContext, first: Value, *others: Value) -> Value:
     axis = layer.axis(p.get("concat_dim", p.axis), first)
     if not others:
         return first
+    refuse_in_place(layer)
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for other in others:
         length = other.shape[axis : axis + 1]

@@ -1,115 +1,14 @@
-"""Batch normalisation in its variants, Scale, and LRN."""
+"""Normalisation within one sample: LRN, MVN and Normalize."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
-import numpy as np
-
-from caffe2torch.code import Index, operator
-from caffe2torch.errors import dimensions
-from caffe2torch.graph import Value, Weight, module
+from caffe2torch.code import call, method
+from caffe2torch.graph import Value, module
+from caffe2torch.layers.bottoms import four_axes
 from caffe2torch.layers.context import LayerContext
 from caffe2torch.layers.registry import converts
 
-
-@converts("BN")
-def pspnet_bn(layer: LayerContext, x: Value) -> Value:
-    """PSPNet's batch norm. With `frozen`, nothing in it changes under `train()`."""
-    p = layer.fields.bn_param
-    layer.expect_rank(x, 2, 3, 4)
-    channels, eps, momentum = x.shape[1], p.eps, round(1 - p.momentum, 12)
-    blob = (1, channels, 1, 1)
-    blobs = {
-        "weight": layer.weight(blob, p.slope_filler),
-        "bias": layer.weight(blob, p.bias_filler),
-        "running_mean": layer.weight(blob),
-        "running_var": layer.weight(blob, fill=float(p.frozen)),
-    }
-    weights = {key: w.holding(w.array.reshape(channels)) for key, w in blobs.items()}
-    if p.frozen:
-        norm = module("FrozenBatchNorm", channels, eps)
-        return layer.module(norm, x, role="norm", weights=weights)
-    stored = {"test": True, "train": False, None: None}[layer.pinned_phase]
-    return _norm(layer, x, weights, stored, "BiasedBatchNorm", eps, momentum)
-
-
-@converts("BatchNorm")
-def batch_norm(layer: LayerContext, x: Value) -> Value:
-    """Batch norm, fused with its Scale. `use_global_stats` outlasts `train()`."""
-    p = layer.fields.batch_norm_param
-    layer.expect_rank(x, 2, 3, 4, 5)
-    mean, variance = layer.weight(x.shape[1:2]), layer.weight(x.shape[1:2])
-    count = layer.weight([1])
-    factor = np.float32(1) / count.array[0] if count.array[0] else np.float32(0)
-    weights = {
-        "running_mean": mean.holding(mean.array * factor),
-        "running_var": variance.holding(variance.array * factor),
-        "num_batches_tracked": count.holding(count.array.reshape(())),
-    }
-    stored = p.get("use_global_stats", layer.source.phase == "test")
-    if layer.options.phase == "train":
-        stored = stored or None  # else eval() should switch to the stored statistics
-    elif stored and not p.has("use_global_stats"):
-        stored = None
-    momentum = round(1 - p.moving_average_fraction, 12)
-    return _norm(layer, x, weights, stored, "SummingBatchNorm", p.eps, momentum)
-
-
-def _norm(
-    layer: LayerContext,
-    x: Value,
-    weights: Mapping[str, Weight],
-    stored: bool | None,
-    trainable: str,
-    eps: float,
-    momentum: float,
-) -> Value:
-    """`stored` pins the choice of statistics; None leaves it to `train()`."""
-    channels, affine = x.shape[1], "weight" in weights
-    if stored:
-        norm = module("FrozenStatsNorm", channels, eps, affine)
-    elif stored is None and layer.options.phase == "test" and len(x.shape) == 4:
-        norm = module("nn.BatchNorm2d", channels, eps, momentum, affine)
-    else:
-        norm = module(trainable, channels, eps, momentum, affine, stored is False)
-    if norm.name != trainable:
-        weights = {k: w for k, w in weights.items() if k != "num_batches_tracked"}
-    return layer.module(norm, x, role="norm", weights=weights)
-
-
-@converts("Scale")
-def scale(layer: LayerContext, x: Value, factor: Value | None = None) -> Value:
-    """A product with a blob or second bottom aligned at `axis`, perhaps with a bias."""
-    p = layer.fields.scale_param
-    count = p.num_axes
-    axis = layer.axis(p.axis, x) if (factor.shape if factor else count) else 0
-    if factor is None:
-        shape = x.shape[axis:] if count == -1 else x.shape[axis : axis + count]
-        if count != -1 and len(shape) != count:
-            raise layer.error(
-                f"scales {count} axes from axis {axis}, but {x.name!r} is "
-                f"{dimensions(x.shape)}."
-            )
-        weights = {"weight": layer.weight(shape, p.get("filler"), fill=1)}
-        if p.bias_term:
-            weights["bias"] = layer.weight(shape, p.bias_filler)
-        scaling = module("Scale", _shape_argument(shape), axis, p.bias_term)
-        return layer.module(scaling, x, role="scale", weights=weights)
-    end = axis + len(factor.shape)
-    if x.shape[axis:end] != factor.shape:
-        raise layer.mismatch(x, factor)
-    trailing = (None,) * (len(x.shape) - end) if factor.shape else ()
-    aligned = Index(factor, (..., *trailing)) if trailing else factor
-    part = "product" if p.bias_term else ""
-    product = layer.expression(operator("*", x, aligned), x.shape, "scale", part)
-    if not p.bias_term:
-        return product
-    bias = module("Bias", _shape_argument(factor.shape), axis)
-    weights = {"bias": layer.weight(factor.shape, p.bias_filler)}
-    return layer.module(bias, product, role="scale", weights=weights)
-
-
-def _shape_argument(shape: tuple[int, ...]) -> int | tuple[int, ...]:
-    return shape[0] if len(shape) == 1 else shape
+_PICANET_TYPES = ("AttPooling", "ReNetLSTM")
 
 
 @converts("LRN")
@@ -124,3 +23,54 @@ def lrn(layer: LayerContext, x: Value) -> Value:
         return layer.module(module("SpatialLRN", p.local_size, p.alpha, p.beta), x)
     norm = module("nn.LocalResponseNorm", p.local_size, p.alpha, p.beta, p.k)
     return layer.module(norm, x)
+
+
+@converts("MVN")
+def mvn(layer: LayerContext, x: Value) -> Value:
+    """Zero mean and unit variance for each channel or sample."""
+    p = layer.fields.mvn_param
+    norm = module("MeanVarianceNorm", p.across_channels, p.normalize_variance, p.eps)
+    return layer.module(norm, four_axes(layer, x))
+
+
+@converts("Normalize")
+def normalize(layer: LayerContext, x: Value) -> Value:
+    """SSD's and ParseNet's L2 norm, times a learned scale."""
+    p = layer.fields.norm_param
+    layer.expect_rank(x, 2, 3, 4)
+    stated = all(map(p.has, ("across_spatial", "channel_shared", "eps")))
+    if not stated and any(other.type in _PICANET_TYPES for other in layer.net.layers):
+        raise layer.error(
+            "leaves fields to defaults that differ between PiCANet's Caffe and SSD's. "
+            "State across_spatial, channel_shared and eps in its norm_param: PiCANet's "
+            "are false, false and 1e-6."
+        )
+    channels = 1 if p.channel_shared else x.shape[1]
+    scale = layer.weight([channels], p.get("scale_filler"), fill=1)
+    # SSD has no such field, and there the scale learns.
+    if p.get("fix_scale", False):
+        scale = replace(scale, lr_mult=0.0)
+    norm = module("L2Norm", channels, p.across_spatial, p.eps)
+    return layer.module(norm, x, weights={"weight": scale})
+
+
+@converts("Normalize", meaning="normface")
+def normface_normalize(layer: LayerContext, x: Value) -> list[Value]:
+    """Unit length at each pixel, with no scale. A second top holds the divisor."""
+    p = layer.fields.normalize_param
+    order = {"L1": 1, "L2": 2}.get(p.normalize_type)
+    if order is None:
+        raise layer.error(f"needs normalize_type L1 or L2, not {p.normalize_type!r}.")
+    if p.fix_gradient and layer.options.phase == "train":
+        raise layer.error(
+            "sets fix_gradient, whose backward pass is not the derivative. Remove it "
+            "to train with the true gradient."
+        )
+    x = four_axes(layer, x)
+    tops = [layer.module(module("UnitLength", order), x)]
+    source = x if p.bp_norm else method(x, "detach")
+    if len(layer.source.tops) > 1:
+        length = call("pixel_lengths", source, order)
+        shape = (x.shape[0], 1, *x.shape[2:])
+        tops.append(layer.expression(length, shape, part="length"))
+    return tops

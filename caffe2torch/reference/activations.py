@@ -1,4 +1,6 @@
-"""Layers that keep their bottom's shape and have no weights."""
+"""Functions of each value, Softmax and Dropout."""
+
+import ast
 
 import numpy as np
 
@@ -12,10 +14,104 @@ def probabilities(x: Array, axis: int) -> Array:
     return y
 
 
+def _leaky(x: Array, slope: float | Array) -> Array:
+    y: Array = np.maximum(x, 0) + slope * np.minimum(x, 0)
+    return y
+
+
 @computes("ReLU")
 def relu(layer: Context, x: Array) -> Array:
-    slope = layer.fields.relu_param.negative_slope
-    y: Array = np.maximum(x, 0) + slope * np.minimum(x, 0)
+    return _leaky(x, layer.fields.relu_param.negative_slope)
+
+
+@computes("ReLU6")
+def relu6(layer: Context, x: Array) -> Array:
+    return _leaky(x, layer.fields.relu6_param.negative_slope).clip(None, 6)
+
+
+@computes("PReLU")
+def prelu(layer: Context, x: Array) -> Array:
+    return _leaky(x, layer.blobs[0].reshape(-1, *[1] * (x.ndim - 2)))
+
+
+@computes("ELU")
+def elu(layer: Context, x: Array) -> Array:
+    return np.where(x > 0, x, layer.fields.elu_param.alpha * np.expm1(x))
+
+
+@computes("Sigmoid")
+def sigmoid(layer: Context, x: Array) -> Array:
+    y: Array = 1 / (1 + np.exp(-x))
+    return y
+
+
+@computes("TanH")
+def tanh(layer: Context, x: Array) -> Array:
+    y: Array = np.tanh(x)
+    return y
+
+
+@computes("BNLL")
+def bnll(layer: Context, x: Array) -> Array:
+    y: Array = np.logaddexp(x, 0)
+    return y
+
+
+@computes("Swish")
+def swish(layer: Context, x: Array) -> Array:
+    y: Array = x * sigmoid(layer, layer.fields.swish_param.beta * x)
+    return y
+
+
+@computes("Mish")
+def mish(layer: Context, x: Array) -> Array:
+    y: Array = x * np.tanh(bnll(layer, x))
+    return y
+
+
+@computes("AbsVal")
+def abs_val(layer: Context, x: Array) -> Array:
+    return abs(x)
+
+
+@computes("Clip")
+def clip(layer: Context, x: Array) -> Array:
+    p = layer.fields.clip_param
+    y: Array = np.maximum(p.min, np.minimum(x, p.max))
+    return y
+
+
+@computes("Threshold")
+def threshold(layer: Context, x: Array) -> Array:
+    return np.where(x > np.float32(layer.fields.threshold_param.threshold), 1, 0)
+
+
+@computes("Power")
+def power(layer: Context, x: Array) -> Array:
+    p = layer.fields.power_param
+    y: Array = np.power(p.shift + p.scale * x, p.power)
+    return y
+
+
+@computes("Exp")
+def exp(layer: Context, x: Array) -> Array:
+    p = layer.fields.exp_param
+    y: Array = np.power(np.e if p.base == -1 else p.base, p.shift + p.scale * x)
+    return y
+
+
+@computes("Exp", meaning="pspnet")
+def pspnet_exp(layer: Context, x: Array) -> Array:
+    p = layer.fields.exp_param
+    growth = np.power(np.e if p.base == -1 else p.base, p.scale * x)
+    y: Array = np.power(float(p.base), p.shift) * growth
+    return y
+
+
+@computes("Log")
+def log(layer: Context, x: Array) -> Array:
+    p = layer.fields.log_param
+    y: Array = np.log(p.shift + p.scale * x) / (1 if p.base == -1 else np.log(p.base))
     return y
 
 
@@ -27,4 +123,13 @@ def softmax(layer: Context, x: Array) -> Array:
 @computes("Dropout")
 def dropout(layer: Context, x: Array) -> Array:
     """The expected value, which is all that the test phase computes."""
-    return x
+    p = layer.fields.dropout_param
+    y: Array = x if p.scale_train else x * (1 - p.dropout_ratio)
+    return y
+
+
+@computes("spatial_dropout.SpatialDropoutLayer")
+def spatial_dropout(layer: Context, x: Array) -> Array:
+    """In TRAIN mode, the expected value."""
+    settings = ast.literal_eval(layer.fields.python_param.param_str.strip())
+    return x if settings["phase"] == "TRAIN" else x / (1 - float(settings["p"]))

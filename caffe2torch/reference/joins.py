@@ -20,3 +20,15 @@ def eltwise(layer: Context, *terms: Array) -> Array:
 def concat(layer: Context, *parts: Array) -> Array:
     p = layer.fields.concat_param
     return np.concatenate(parts, p.get("concat_dim", p.axis))
+
+
+@computes("Axpy")
+def axpy(layer: Context, a: Array, x: Array, y: Array) -> Array:
+    total: Array = np.einsum("nc,nchw->nchw", a.reshape(x.shape[:2]), x) + y
+    return total
+
+
+@computes("SpatialProduct", "add_weight.addWeight")
+def spatial_product(layer: Context, x: Array, weights: Array) -> Array:
+    y: Array = x * weights
+    return y

@@ -1,10 +1,11 @@
-"""Batch normalisation, Scale and LRN."""
+"""Normalisation of every kind, Scale and Bias."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reference.forward import Context, computes
+from caffe2torch.reference.shapes import as_4d
 
 
 def by_channel(blob: Array, x: Array) -> Array:
@@ -28,27 +29,104 @@ def pspnet_bn(layer: Context, x: Array) -> Array:
     return y
 
 
+@computes("BN", meaning="segnet")
+@computes("BNplus")
+def segnet_bn(layer: Context, x: Array) -> list[Array]:
+    fields, x = layer.fields, as_4d(x)
+    scale, shift = (by_channel(blob, x) for blob in layer.blobs)
+    if "INFERENCE" in (fields.bn_param.bn_mode, fields.bnplus_param.bnplus_mode):
+        return [scale * x + shift]
+    mean, variance = batch_statistics(x)
+    return [scale * (x - mean) / np.sqrt(variance + 1e-9) + shift, mean, variance]
+
+
+@computes("BN", meaning="parsenet")
+def parsenet_bn(layer: Context, x: Array) -> Array:
+    p, x = layer.fields.bn_param, as_4d(x)
+    features = x.reshape(len(x), layer.blobs[0].size, -1)
+    scale, shift = (by_channel(blob, features) for blob in layer.blobs)
+    mean, variance = batch_statistics(features)
+    y: Array = scale * (features - mean) / np.sqrt(variance + p.var_eps) + shift
+    return y.reshape(x.shape)
+
+
 @computes("BatchNorm")
 def batch_norm(layer: Context, x: Array) -> Array:
-    p = layer.fields.batch_norm_param
-    if p.get("use_global_stats", layer.source.phase == "test"):
+    p, phase = layer.fields.batch_norm_param, layer.source.phase
+    if p.get("use_global_stats", phase == "test"):
         count = layer.blobs[2].item() or np.inf
         mean, variance = (by_channel(blob, x) / count for blob in layer.blobs[:2])
+        if p.update_global_stats and phase == "train":
+            variance, _ = batch_statistics((x - mean) ** 2)
     else:
         mean, variance = batch_statistics(x)
     y: Array = (x - mean) / np.sqrt(variance + p.eps)
     return y
 
 
+@computes("BatchNorm", meaning="nvcaffe")
+def nvcaffe_batch_norm(layer: Context, x: Array) -> Array:
+    blobs = [by_channel(blob, x) for blob in layer.blobs]
+    if blobs[2].size > 1:
+        scale, bias, mean, variance, _ = blobs
+    else:
+        mean, variance, _, scale, bias, *_ = *blobs, np.ones(1), np.zeros(1)
+    if layer.source.phase == "train":
+        mean, variance = batch_statistics(x)
+    eps = max(layer.fields.batch_norm_param.eps, 1e-5)
+    y: Array = (x - mean) / np.sqrt(variance + eps) * scale + bias
+    return y
+
+
+def _rows(x: Array, operand: Array, axis: int) -> Array:
+    """`x` in three axes: those before the operand's, the operand's, and the rest."""
+    outer = int(np.prod(x.shape[:axis])) if operand.size > 1 else 1
+    return x.reshape(outer, operand.size, -1)
+
+
 @computes("Scale")
 def scale(layer: Context, x: Array, factor: Array | None = None) -> Array:
     p = layer.fields.scale_param
     factor = layer.blobs[0] if factor is None else factor
-    outer = int(np.prod(x.shape[: p.axis])) if factor.size > 1 else 1
-    y = x.reshape(outer, factor.size, -1) * factor.reshape(-1, 1)
+    y: Array = _rows(x, factor, p.axis) * factor.reshape(-1, 1)
     if p.bias_term:
         y += layer.blobs[-1].reshape(-1, 1)
     return y.reshape(x.shape)
+
+
+@computes("Bias")
+def bias(layer: Context, x: Array, term: Array | None = None) -> Array:
+    term = layer.blobs[0] if term is None else term
+    y: Array = _rows(x, term, layer.fields.bias_param.axis) + term.reshape(-1, 1)
+    return y.reshape(x.shape)
+
+
+@computes("MVN")
+def mvn(layer: Context, x: Array) -> Array:
+    p, x = layer.fields.mvn_param, as_4d(x)
+    count = len(x) * (1 if p.across_channels else x.shape[1])
+    rows = x.astype(np.float64).reshape(count, -1)
+    rows -= rows.mean(1, keepdims=True)
+    if p.normalize_variance:
+        rows /= rows.std(1, keepdims=True) + p.eps
+    return rows.reshape(x.shape)
+
+
+@computes("Normalize")
+def normalize(layer: Context, x: Array) -> Array:
+    p = layer.fields.norm_param
+    axes = tuple(range(1, x.ndim if p.across_spatial else 2))
+    length = np.sqrt((x * x).sum(axes, np.float64, keepdims=True) + p.eps)
+    y: Array = by_channel(layer.blobs[0], x) * x / length
+    return y
+
+
+@computes("Normalize", meaning="normface")
+def normface_normalize(layer: Context, x: Array) -> list[Array]:
+    order = 1 if layer.fields.normalize_param.normalize_type == "L1" else 2
+    x = as_4d(x)
+    length = ((abs(x) ** order).sum(1, keepdims=True) + 1e-6) ** (1 / order)
+    return [x / length, length]
 
 
 @computes("LRN")

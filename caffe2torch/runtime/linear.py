@@ -49,3 +49,14 @@ class Bias(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x + align(self.bias, x, self.axis)
+
+
+class LearnedTensor(nn.Module):
+    """Takes nothing, and returns its weight."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(shape))
+
+    def forward(self) -> Tensor:
+        return self.weight.clone()

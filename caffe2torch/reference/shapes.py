@@ -1,0 +1,116 @@
+"""Layers that cut, repeat, rearrange or pick values."""
+
+import numpy as np
+
+from caffe2torch.reader.caffemodel import Array
+from caffe2torch.reference.forward import Context, computes
+
+
+def as_4d(x: Array) -> Array:
+    """What Caffe's num(), channels(), height() and width() make of a blob."""
+    return x.reshape((*x.shape, 1, 1, 1)[:4])
+
+
+@computes("Split")
+def split(layer: Context, x: Array) -> list[Array]:
+    return [x for _ in layer.source.tops]
+
+
+@computes("Slice")
+def slice_(layer: Context, x: Array) -> list[Array]:
+    p = layer.fields.slice_param
+    cuts = p.slice_point or len(layer.source.tops)
+    return np.split(x, cuts, p.get("slice_dim", p.axis))
+
+
+@computes("Flatten")
+def flatten(layer: Context, x: Array) -> Array:
+    p = layer.fields.flatten_param
+    before, after = x.shape[: p.axis], x.shape[p.end_axis % x.ndim + 1 :]
+    return x.reshape(*before, -1, *after)
+
+
+@computes("Reshape")
+def reshape(layer: Context, x: Array) -> Array:
+    p = layer.fields.reshape_param
+    first = p.axis % (x.ndim + 1)
+    shape = list(x.shape)
+    replaced = slice(first, None if p.num_axes < 0 else first + p.num_axes)
+    shape[replaced] = [n or x.shape[first + i] for i, n in enumerate(p.shape.dim)]
+    return x.reshape(shape)
+
+
+@computes("Permute")
+def permute(layer: Context, x: Array) -> Array:
+    order = layer.fields.permute_param.order
+    return np.moveaxis(x, order, range(len(order)))
+
+
+@computes("Tile")
+def tile(layer: Context, x: Array) -> Array:
+    p = layer.fields.tile_param
+    return np.concatenate([x] * p.tiles, p.axis)
+
+
+@computes("ShuffleChannel")
+def shuffle_channel(layer: Context, x: Array) -> Array:
+    groups = layer.fields.shuffle_channel_param.group
+    return x[:, np.arange(x.shape[1]).reshape(groups, -1).T.ravel()]
+
+
+@computes("Reorg")
+def reorg(layer: Context, x: Array) -> Array:
+    """Darknet pairs each position of the bottom's shape with one of a wider map."""
+    p = layer.fields.reorg_param
+    (n, c, h, w), s = x.shape, p.stride
+    channel, row, column = np.indices((c, h, w))
+    offset, plane = np.divmod(channel, c // (s * s))
+    wide = ((plane * h + row) * s + offset // s) * w * s + column * s + offset % s
+    flat, pairs = x.reshape(n, -1), wide.ravel()
+    if p.reverse:
+        return flat[:, np.argsort(pairs)].reshape(n, -1, h * s, w * s)
+    return flat[:, pairs].reshape(n, -1, h // s, w // s)
+
+
+@computes("CropCenter")
+def crop_center(layer: Context, x: Array) -> Array:
+    for axis, margin in enumerate(layer.fields.crop_center_param.crop_size):
+        x = x.take(range(margin, x.shape[axis] - margin), axis)
+    return x
+
+
+@computes("Reduction")
+def reduction(layer: Context, x: Array) -> Array:
+    p = layer.fields.reduction_param
+    rows = x.astype(np.float64).reshape(*x.shape[: p.axis], -1)
+    terms = {"SUM": rows, "ASUM": abs(rows), "SUMSQ": rows**2}
+    y: Array = p.coeff * terms.get(p.operation, rows / rows.shape[-1]).sum(-1)
+    return y
+
+
+@computes("ArgMax")
+def arg_max(layer: Context, x: Array) -> Array:
+    p = layer.fields.argmax_param
+    rows, axis = (x, p.axis) if p.has("axis") else (x.reshape(len(x), 1, -1), 2)
+    falling = np.flip(np.argsort(rows, axis, kind="stable"), axis)
+    indices = falling.take(range(p.top_k), axis)
+    values = np.take_along_axis(rows, indices, axis)
+    if p.has("axis"):
+        return values if p.out_max_val else indices
+    y = np.concatenate([indices, values], 1) if p.out_max_val else indices
+    return np.expand_dims(y, tuple(range(3, x.ndim)))
+
+
+@computes("Filter")
+def filter_(layer: Context, *bottoms: Array) -> list[Array]:
+    return [x[np.flatnonzero(bottoms[-1])] for x in bottoms[:-1]]
+
+
+@computes("BatchReindex")
+def batch_reindex(layer: Context, x: Array, indices: Array) -> Array:
+    return x.take(indices.astype(int), 0)
+
+
+@computes("Parameter")
+def parameter(layer: Context) -> Array:
+    return layer.blobs[0].reshape(layer.fields.parameter_param.shape.dim)
