@@ -34,7 +34,7 @@ def spatial_dropout(layer: LayerContext, x: Value) -> Value:
     try:
         settings = ast.literal_eval(layer.fields.python_param.param_str.strip())
         drops, ratio = settings["phase"] == "TRAIN", float(settings["p"])
-    except Exception:  # text that is no literal can raise nearly anything
+    except Exception:  # noqa: BLE001  Text that is no literal raises many kinds.
         drops, ratio = False, 0
     if not 0 < ratio < 1:
         raise layer.error(

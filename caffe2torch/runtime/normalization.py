@@ -122,8 +122,7 @@ class RestartingBatchNorm(BiasedBatchNorm):
         always_batch: bool = False,
     ) -> None:
         super().__init__(num_features, eps, momentum, affine, always_batch)
-        # Loading puts no value in an unsaved buffer, so it starts on a real device.
-        self.register_buffer("batches_seen", torch.tensor(0, device="cpu"), False)
+        self.register_buffer("batches_seen", torch.tensor(0), persistent=False)
 
     def track(self, mean: Tensor, unbiased_variance: Tensor, count: int) -> None:
         share = torch.where(self.batches_seen.add_(1) > 2, self.momentum, 1).to(mean)
