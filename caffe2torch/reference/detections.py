@@ -44,7 +44,8 @@ def _survivors(p: Message, boxes: Array, scores: Array) -> Array:
     order = order[scores[order] > p.get("confidence_threshold", -np.inf)]
     if nms.get("top_k", -1) >= 0:
         order = order[: nms.top_k]
-    return order.take(suppress(boxes[order], nms.nms_threshold, eta=nms.eta))
+    kept = suppress(boxes[order], nms.nms_threshold, eta=nms.eta)
+    return np.asarray(order[kept])
 
 
 def _decode(p: Message, priors: Array, deltas: Array, variances: Array) -> Array:
