@@ -1,14 +1,19 @@
 """The modules that emitted code can use, known without importing torch.
 
-Stock modules are listed here by signature. The runtime's are read from its source.
+Stock modules are listed here by signature. The runtime's, and those of plug-ins, are
+read from their source.
 """
 
 import ast
 import re
-from collections.abc import Iterable
+import symtable
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 RUNTIME = Path(__file__).with_name("runtime")
@@ -66,17 +71,25 @@ STANDARD_IMPORTS = {
 
 @dataclass(frozen=True)
 class Definition:
-    """A class, function or constant of the runtime, with its comments."""
+    """A class, function or constant of the runtime or a plug-in, with its comments."""
 
     name: str
+    path: Path
     text: str
     tree: ast.stmt
     uses: tuple[str, ...]  # the other definitions that it needs
     imports: frozenset[str]
+    strays: tuple[str, ...]  # other global names: builtins, or what cannot be copied
+
+
+# What plug-ins add. Each conversion sets this as it starts, so nothing carries over.
+PLUGGED: ContextVar[Mapping[str, Definition]] = ContextVar(
+    "plugged", default=MappingProxyType({})
+)
 
 
 @cache
-def runtime_files() -> dict[str, Path]:
+def built_in_files() -> dict[str, Path]:
     """The file of each top-level name. Only the files in use are ever parsed."""
     pattern = re.compile(r"^(?:(?:class|def) (\w+)|(\w+)(?:: .+)? = )", re.MULTILINE)
     return {
@@ -86,8 +99,14 @@ def runtime_files() -> dict[str, Path]:
     }
 
 
+def runtime_files() -> Mapping[str, Path]:
+    """The same, with the names that this conversion's plug-ins add."""
+    plugged = {name: found.path for name, found in PLUGGED.get().items()}
+    return ChainMap(plugged, built_in_files())
+
+
 def definition(name: str) -> Definition:
-    return _definitions(runtime_files()[name])[name]
+    return PLUGGED.get().get(name) or _definitions(built_in_files()[name])[name]
 
 
 def definitions(names: Iterable[str]) -> list[Definition]:
@@ -107,49 +126,89 @@ def definitions(names: Iterable[str]) -> list[Definition]:
     return ordered
 
 
-@cache
 def signature(name: str) -> dict[str, Any]:
     """A module's constructor arguments, each with its default or REQUIRED."""
     if name in STOCK_SIGNATURES:
-        tree: Any = ast.parse(f"def __init__(self, {STOCK_SIGNATURES[name]}): ...")
-    else:
-        tree = definition(name).tree
+        return _stock_signature(name)
+    if name not in runtime_files():
+        raise TypeError(f"{name!r} is no module of a plug-in or of caffe2torch")
+    return _signature(definition(name).tree)
+
+
+@cache
+def _stock_signature(name: str) -> dict[str, Any]:
+    return _signature(ast.parse(f"def __init__(self, {STOCK_SIGNATURES[name]}): ..."))
+
+
+def _signature(tree: Any) -> dict[str, Any]:
     for function in tree.body:
         if isinstance(function, ast.FunctionDef) and function.name == "__init__":
             names = [argument.arg for argument in function.args.args[1:]]
-            defaults = [ast.literal_eval(value) for value in function.args.defaults]
+            try:
+                defaults = [ast.literal_eval(value) for value in function.args.defaults]
+            except ValueError:
+                raise TypeError(
+                    f"the defaults of {tree.name} must be literals"
+                ) from None
             required = [REQUIRED] * (len(names) - len(defaults))
             return dict(zip(names, required + defaults, strict=True))
-    base = ast.unparse(tree.bases[0])
-    return {} if base == "nn.Module" else signature(base)
+    base = ast.unparse(tree.bases[0]).removeprefix("torch.")
+    return {} if base in ("nn.Module", "Module") else signature(base)
 
 
 @cache
 def _definitions(path: Path) -> dict[str, Definition]:
-    source = path.read_text("utf-8")
-    lines = source.splitlines()
-    imports: dict[str, str] = {}
-    found: dict[str, Definition] = {}
-    for tree in ast.parse(source).body:
-        if isinstance(tree, ast.Import | ast.ImportFrom):
-            origin = f"from {tree.module} " if isinstance(tree, ast.ImportFrom) else ""
-            if not origin.startswith("from caffe2torch"):
-                for alias in tree.names:
-                    bound = alias.asname or alias.name.partition(".")[0]
-                    imports[bound] = f"{origin}import {ast.unparse(alias)}"
-        elif name := _defined_name(tree):
-            start = tree.lineno - 1
-            while start and lines[start - 1].startswith(("#", "@")):
-                start -= 1
-            used = dict.fromkeys(n.id for n in ast.walk(tree) if type(n) is ast.Name)
-            found[name] = Definition(
-                name,
-                "\n".join(lines[start : tree.end_lineno]),
-                tree,
-                tuple(other for other in used if other in runtime_files()),
-                frozenset(imports[other] for other in used if other in imports),
-            )
+    return read_definitions(path.read_text("utf-8"), path)
+
+
+def read_definitions(source: str, path: Path) -> dict[str, Definition]:
+    """The top-level classes, functions and constants of a file."""
+    lines, body = source.split("\n"), ast.parse(source).body
+    trees = {name: tree for tree in body if (name := _defined_name(tree))}
+    known, imports, futures = set(trees), {}, set()
+    for origin, alias in _imports(body):
+        bound = alias.asname or alias.name.partition(".")[0]
+        statement = f"from {origin} " * bool(origin) + f"import {ast.unparse(alias)}"
+        if origin == "__future__":
+            futures.add(statement)
+        elif origin.startswith("caffe2torch.runtime.") and not alias.asname:
+            known.add(bound)
+        elif (origin or alias.name).partition(".")[0] != "caffe2torch":
+            imports[bound] = statement
+    found = {}
+    for name, tree in trees.items():
+        start = min(n.lineno for n in (tree, *getattr(tree, "decorator_list", ()))) - 1
+        while start and lines[start - 1].startswith(("#", "@")):
+            start -= 1
+        text = "\n".join(lines[start : tree.end_lineno])
+        outer = set(_global_names(symtable.symtable(text, str(path), "exec")))
+        names = dict.fromkeys(n.id for n in ast.walk(tree) if type(n) is ast.Name)
+        used = [other for other in names if other in outer]
+        found[name] = Definition(
+            name,
+            path,
+            text,
+            tree,
+            tuple(other for other in used if other in known),
+            frozenset(futures | {imports[o] for o in used if o in imports}),
+            tuple(o for o in used if o not in known and o not in imports),
+        )
     return found
+
+
+def _imports(body: list[ast.stmt]) -> Iterator[tuple[str, ast.alias]]:
+    for tree in body:
+        if isinstance(tree, ast.Import | ast.ImportFrom):
+            origin = getattr(tree, "module", None) or ""
+            yield from ((origin, alias) for alias in tree.names)
+
+
+def _global_names(scope: symtable.SymbolTable) -> Iterator[str]:
+    for symbol in scope.get_symbols():
+        if symbol.is_global() and symbol.is_referenced():
+            yield symbol.get_name()
+    for inner in scope.get_children():
+        yield from _global_names(inner)
 
 
 def _defined_name(tree: ast.stmt) -> str | None:

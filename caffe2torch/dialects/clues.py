@@ -8,6 +8,8 @@ from caffe2torch.dialects.coordinates import mapped_offsets
 from caffe2torch.reader.net import Layer, Net
 from caffe2torch.reader.weights import SavedWeights
 
+PRECISIONS = ("forward_type", "backward_type", "forward_math", "backward_math")
+
 
 @dataclass
 class Files:
@@ -52,11 +54,15 @@ def old_format(layer: Layer, files: Files) -> str | None:
     return "is in the old `layers` format" if files.net.legacy else None
 
 
-def raw_blobs(layer: Layer, files: Files) -> str | None:
-    saved = layer in files.weights.counts and getattr(
-        files.weights, "has_raw_blobs", False
-    )
-    return "comes from a caffemodel in NVCaffe's format" if saved else None
+def nvcaffe_files(layer: Layer, files: Files) -> str | None:
+    if layer.type != "BatchNorm":
+        return None
+    if files.weights.has_raw_blobs:
+        return "comes from a caffemodel in NVCaffe's format"
+    for name in PRECISIONS:
+        if files.net.fields.has(f"default_{name}"):
+            return f"is in a net that sets default_{name}"
+    return None
 
 
 def unmappable(layer: Layer, files: Files) -> str | None:

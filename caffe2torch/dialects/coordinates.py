@@ -99,7 +99,7 @@ def _moved(layer: Layer, grid: Grid) -> Grid | None:
             axes.append(Axis(step / stride, start - step * centre / stride))
         else:
             axes.append(Axis(step * stride, start + step * centre))
-    return Grid(grid.origin, tuple(axes))
+    return grid._replace(axes=tuple(axes))
 
 
 def _field(p: Message, name: str, axis: int, default: int) -> int:

@@ -149,13 +149,7 @@ TOPICS: dict[str, Topic] = {
             ),
             (blobs(5), "nvcaffe"),
         ],
-        hints=[
-            (clues.raw_blobs, "nvcaffe"),
-            (
-                sets("forward_type", "backward_type", "forward_math", "backward_math"),
-                "nvcaffe",
-            ),
-        ],
+        hints=[(clues.nvcaffe_files, "nvcaffe"), (sets(*clues.PRECISIONS), "nvcaffe")],
     ),
     "Pooling": Topic(
         proofs=[(sets("round_mode", within="pooling_param"), STOCK)], hints=_CPFP

@@ -24,7 +24,8 @@ def source_file(
     """`definitions` are lists of lines. `exports` come from the runtime as well."""
     own = ["\n".join(lines) for lines in definitions]
     used = dict.fromkeys(name for text in own for name in _FREE_NAME.findall(text))
-    wanted = [*exports, *(name for name in used if name in library.runtime_files())]
+    available = library.runtime_files()
+    wanted = [*exports, *(name for name in used if name in available)]
     copied = library.definitions(wanted)
     imports = {line for name, line in library.STANDARD_IMPORTS.items() if name in used}
     imports.update(*(definition.imports for definition in copied))
@@ -46,8 +47,9 @@ def _imports(statements: Iterable[str]) -> str:
         else:
             merged.append(statement)
     merged += (f"{origin}import {', '.join(sorted(n))}" for origin, n in names.items())
-    sections: tuple[list[str], list[str]] = ([], [])
+    sections: tuple[list[str], ...] = ([], [], [])
     for line in sorted(merged, key=lambda s: (s.startswith("from"), s.lower().split())):
         package = line.split()[1].partition(".")[0]
-        sections[package not in sys.stdlib_module_names].append(line)
+        rank = (package != "__future__") + (package not in sys.stdlib_module_names)
+        sections[rank].append(line)
     return "\n\n".join("\n".join(section) for section in sections if section)

@@ -1,5 +1,6 @@
 """What a layer's function works with: its fields, its weights, and new nodes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,11 +9,14 @@ from caffe2torch import code
 from caffe2torch.dialects import Dialect
 from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.graph import Module, Node, Role, Shape, Value, Weight
-from caffe2torch.layers.blobs import BlobSupply
+from caffe2torch.layers.blobs import MAX_VALUES, BlobSupply
 from caffe2torch.options import Options
+from caffe2torch.reader import schema
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.message import Message
 from caffe2torch.reader.net import Layer, Net
+
+MAX_AXES = 32  # Caffe's own limit
 
 
 @dataclass
@@ -39,6 +43,18 @@ class LayerContext:
     def saved_blobs(self) -> list[Array]:
         """What the caffemodel holds for this layer, for forks that differ in that."""
         return self.supply.saved.of(self.source)
+
+    def block(self, *path: str) -> Message:
+        """A block of fields, in the schema or not. It is empty if it is not set."""
+        found = self.fields
+        for name in path:
+            found = found.get(name, Message(None))
+            if not isinstance(found, Message):
+                raise self.error(f"needs {name!r} to be a block, in braces.")
+            if name.endswith("filler") and not found.descriptor:
+                found.descriptor = schema.descriptor("FillerParameter")
+                found.ignore(*filter(found.field, found.entries))
+        return found
 
     def error(self, cause: str) -> ConversionError:
         """A refusal. `cause` continues "layer 'name' (Type) ...", with the remedy."""
@@ -150,9 +166,19 @@ class LayerContext:
     def value(self, name: str, shape: Sequence[int]) -> Value:
         """A new value. One that a layer returns and no node makes is a model input."""
         checked: Shape = tuple(shape)
+        if len(checked) > MAX_AXES:
+            raise self.error(
+                f"would give {name!r} {len(checked)} axes. Caffe's limit is {MAX_AXES}."
+            )
         if any(size < 1 for size in checked):
             raise self.error(
                 f"would make {name!r} {dimensions(checked)}. Check the input's size "
                 "and this layer's fields."
+            )
+        if math.prod(checked) > MAX_VALUES:
+            raise self.error(
+                f"would make {name!r} {dimensions(checked)}, but a blob holds at most "
+                f"{MAX_VALUES} values, as in Caffe. Use a smaller input or batch, or "
+                "check this layer's fields."
             )
         return Value(name, checked)

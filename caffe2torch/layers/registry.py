@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +15,8 @@ Converter = Callable[..., Value | Sequence[Value]]
 ConverterT = TypeVar("ConverterT", bound=Converter)
 
 _CONVERTERS: dict[str, dict[str, Converter]] = {}
+# Where `converts` registers: a plug-in's own table, while its file runs.
+CONVERTER_TABLE = ContextVar("converters", default=_CONVERTERS)
 
 
 def converts(*types: str, meaning: str = STOCK) -> Callable[[ConverterT], ConverterT]:
@@ -25,7 +28,7 @@ def converts(*types: str, meaning: str = STOCK) -> Callable[[ConverterT], Conver
 
     def register(function: ConverterT) -> ConverterT:
         for name in types:
-            meanings = _CONVERTERS.setdefault(name, {})
+            meanings = CONVERTER_TABLE.get().setdefault(name, {})
             if meanings.setdefault(meaning, function) is not function:
                 raise ValueError(f"layer type {name!r} is registered twice")
         return function

@@ -14,7 +14,7 @@ def cut(x: Array, like: Array, axis: int, starts: Sequence[int]) -> Array:
     spans = (
         slice(at, at + n) for at, n in zip(starts, like.shape[axis:], strict=False)
     )
-    return x[(..., *spans)]
+    return x[(slice(None),) * axis + tuple(spans)]
 
 
 @computes("Crop")

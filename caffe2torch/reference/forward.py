@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,8 @@ Formula = Callable[..., Array | Sequence[Array]]
 FormulaT = TypeVar("FormulaT", bound=Formula)
 
 _FORMULAS: dict[str, dict[str, Formula]] = {}
+# Where `computes` registers: a plug-in's own table, while its file runs.
+FORMULA_TABLE = ContextVar("formulas", default=_FORMULAS)
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,21 @@ class Context:
     def fields(self) -> Message:
         return self.source.fields
 
+    def block(self, *path: str) -> Message:
+        """A block of fields, in the schema or not. It is empty if it is not set."""
+        found = self.fields
+        for name in path:
+            found = found.get(name) or Message(None)
+        return found
+
 
 def computes(*types: str, meaning: str = STOCK) -> Callable[[FormulaT], FormulaT]:
     """Register `function(layer, *bottoms)`, which returns the tops' values."""
 
     def register(function: FormulaT) -> FormulaT:
         for name in types:
-            if _FORMULAS.setdefault(name, {}).setdefault(meaning, function) != function:
+            meanings = FORMULA_TABLE.get().setdefault(name, {})
+            if meanings.setdefault(meaning, function) != function:
                 raise ValueError(f"layer type {name!r} has two references")
         return function
 
