@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -38,17 +39,15 @@ def pool(x: Array, how: str, axes: list[list[Span]]) -> Array:
     if how == "STOCHASTIC":  # training draws at random, with this as the mean
         total, squares = pool(x, "SUM", axes), pool(x * x, "SUM", axes)
         return np.where(total > 0, squares / total, 0)
+    if how == "AVE":
+        lengths = np.ix_(*([end - start for start, end in one] for one in axes))
+        return pool(x, "SUM", axes) / np.float32(math.prod(lengths))
     # A window is a box, so one axis can be pooled after the other.
+    reduce = partial(np.max, initial=LOWEST) if how == "MAX" else np.sum
     for axis, windows in enumerate(axes, start=2):
-        lines, pooled = np.moveaxis(x, axis, 0), []
-        for start, end in windows:
-            window = lines[max(start, 0) : max(end, 0)]
-            if how == "MAX":
-                pooled.append(window.max(axis=0, initial=LOWEST))
-            else:
-                divisor = np.float32(end - start if how == "AVE" else 1)
-                pooled.append(window.sum(axis=0) / divisor)
-        x = np.stack(pooled, axis=axis)
+        lines = np.moveaxis(x, axis, 0)
+        parts = (lines[max(start, 0) : max(end, 0)] for start, end in windows)
+        x = np.stack([reduce(part, axis=0) for part in parts], axis=axis)
     return x
 
 
