@@ -97,7 +97,7 @@ def sigmoid_loss(layer: LayerContext, logits: Value, labels: Value) -> Value:
     """Binary cross-entropy: plain, or weighted as in HED, RCF, CPFP or MSRNet."""
     p = layer.fields.loss_param
     _check_counts(layer, logits, labels)
-    meaning = "cpfp" if p.has("weight") else layer.dialect.meaning(layer.source.type)
+    meaning = layer.dialect.meaning("SigmoidCrossEntropyLoss", layer.source)
     loss = module("SigmoidLoss", ignored_labels(p), _normalization(layer, "BATCH_SIZE"))
     if meaning != STOCK:  # the forks parse those fields, and do not use them
         loss = module("SigmoidLoss")
@@ -134,7 +134,7 @@ def infogain_loss(
 ) -> list[Value]:
     """Cross-entropy through a matrix, of logits; in PSPNet's fork, of probabilities."""
     p = layer.fields.infogain_loss_param
-    if p.has("axis") or layer.dialect.meaning(layer.source.type) == STOCK:
+    if p.has("axis") or layer.dialect.meaning("InfogainLoss") == STOCK:
         axis = check_labels(layer, scores, labels, p.axis)
         classes, ignore = scores.shape[axis], ignored_labels(layer.fields.loss_param)
         loss = module(

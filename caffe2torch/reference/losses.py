@@ -49,7 +49,7 @@ def softmax_with_loss(layer: Context, scores: Array, labels: Array) -> Array:
 @computes("SigmoidCrossEntropyLoss")
 def sigmoid_loss(layer: Context, logits: Array, labels: Array) -> Array:
     p, logits, labels = layer.fields.loss_param, _rows(logits), _rows(labels)
-    meaning = "cpfp" if p.has("weight") else layer.dialect.meaning(layer.source.type)
+    meaning = layer.dialect.meaning("SigmoidCrossEntropyLoss", layer.source)
     costs = np.logaddexp(0, logits) - logits * labels
     if meaning == STOCK:
         kept = costs[labels.astype(int) != p.get("ignore_label")]
