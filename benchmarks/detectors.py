@@ -46,7 +46,7 @@ def only(folder: Path, pattern: str) -> Path:
 def input_of(folder: Path, name: str, shape: Sequence[int]) -> Array:
     recorded = folder / "expected.npz"
     arrays = np.load(recorded) if recorded.exists() else {}
-    noise = np.random.RandomState(0).uniform(-128, 128, shape)
+    noise = np.random.RandomState(0).uniform(-1, 1, shape)
     return np.ascontiguousarray(arrays.get(f"input/{name}", noise), np.float32)
 
 

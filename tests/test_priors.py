@@ -79,6 +79,14 @@ def test_priors_follow_each_call_and_are_the_callers_own():
     assert not priors.state_dict()
 
 
+def test_a_traced_graph_follows_the_size_too():
+    priors, x, other = PriorBox((8,)), torch.zeros(1, 1, 2, 3), torch.zeros(1, 1, 5, 4)
+    priors(x, x)
+    compiled = torch.compile(priors, fullgraph=True, backend="eager", dynamic=True)
+    for one in (x, other):
+        assert torch.equal(compiled(one, one), priors(one, one))
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

@@ -75,7 +75,7 @@ def non_max_suppression(
         alive = boxes.new_ones(len(rivals))
         while True:
             if eta < 1:
-                count = (alive @ ahead.float()).long().clamp(max=len(thresholds) - 1)
+                count = ahead[alive > 0].sum(0).clamp(max=len(thresholds) - 1)
                 clash = (exceeds(overlap, thresholds[count]) & ahead).float()
             verdict = (alive @ clash == 0).float()
             if torch.equal(verdict, alive[len(kept) :]):

@@ -12,7 +12,8 @@ class PriorGrid(nn.Module):
     """Repeats `boxes` (x and y from the cell's centre, width, height) over a map.
 
     Returns 1 x 2 x 4P: the corners as shares of the image, then their variances.
-    Only the inputs' sizes are read. `step` and `image_size` give the height first.
+    Only the inputs' sizes are read, so the result is reused until they change.
+    `step` and `image_size` give the height first.
     """
 
     def __init__(
@@ -27,8 +28,18 @@ class PriorGrid(nn.Module):
         super().__init__()
         self.boxes, self.variance, self.clip = boxes, variance, clip
         self.step, self.offset, self.image_size = step, offset, image_size
+        self.last: tuple[object, Tensor] | None = None
 
     def forward(self, x: Tensor, image: Tensor) -> Tensor:
+        # A traced graph must hold the arithmetic. Before torch 2.3 only jit tells.
+        if torch.jit.is_tracing() or getattr(torch.compiler, "is_compiling", bool)():
+            return self.priors(x, image)
+        key, last = (x.shape[2:], image.shape[2:], x.dtype, x.device), self.last
+        if last is None or last[0] != key:
+            last = self.last = key, self.priors(x, image)
+        return last[1].to(x.device, copy=True)
+
+    def priors(self, x: Tensor, image: Tensor) -> Tensor:
         height, width = self.image_size or image.shape[2:]
         step = self.step or (height / x.shape[2], width / x.shape[3])
         dtype = torch.promote_types(x.dtype, torch.float32)
