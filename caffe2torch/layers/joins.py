@@ -56,6 +56,7 @@ def axpy(layer: LayerContext, a: Value, x: Value, y: Value) -> Value:
 @converts("SpatialProduct", "add_weight.addWeight")
 def spatial_product(layer: LayerContext, x: Value, weights: Value) -> Value:
     """Every channel times a one-channel map."""
+    layer.fields.ignore("python_param")  # addWeight never reads its param_str
     layer.expect_rank(x, 2, 3, 4)
     if weights.shape != (x.shape[0], 1, *x.shape[2:]):
         raise layer.mismatch(x, weights)
