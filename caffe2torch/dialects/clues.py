@@ -26,7 +26,11 @@ Clue = Callable[[Layer, Files], str | None]
 
 
 def kind(*kinds: str) -> Clue:
-    return lambda layer, _: f"is of type {layer.kind}" if layer.kind in kinds else None
+    def clue(layer: Layer, _: Files) -> str | None:
+        name = layer.kind if layer.type == "Python" else layer.type
+        return f"is of type {name}" if name in kinds else None
+
+    return clue
 
 
 def sets(*names: str, within: str = "") -> Clue:

@@ -151,12 +151,12 @@ TOPICS: dict[str, Topic] = {
         ],
         hints=[(clues.nvcaffe_files, "nvcaffe"), (sets(*clues.PRECISIONS), "nvcaffe")],
     ),
-    "Pooling": Topic(
-        proofs=[(sets("round_mode", within="pooling_param"), STOCK)], hints=_CPFP
-    ),
+    "Pooling": Topic(hints=_CPFP),
     "Accuracy": Topic(hints=[*_SEGNET, *_PSPNET]),
     "Exp": Topic(hints=_PSPNET),
-    "InfogainLoss": Topic(hints=_PSPNET),
+    "InfogainLoss": Topic(
+        proofs=[(sets("axis", within="infogain_loss_param"), STOCK)], hints=_PSPNET
+    ),
     "bilinear filler": Topic(hints=_PSPNET),
     "Interp": Topic(origin="pspnet"),
     "PriorBox": Topic(origin="ssd"),

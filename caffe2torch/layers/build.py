@@ -1,70 +1,96 @@
 """Runs each needed layer's function, and joins their nodes into a graph."""
 
-from functools import partial
+from dataclasses import dataclass, field
 
-from caffe2torch.dialects import Dialect, DialectQuestion
+from caffe2torch.dialects import Dialect
 from caffe2torch.errors import ConversionError
 from caffe2torch.graph import Graph, Node, Value
 from caffe2torch.layers.blobs import BlobSupply
 from caffe2torch.layers.context import LayerContext
 from caffe2torch.layers.dispatch import dropped_fields, function_for, run_function
-from caffe2torch.layers.plugins import Plugins, activate_plugins
-from caffe2torch.layers.survey import find_misfit, scratch_copy
+from caffe2torch.layers.plugins import RUNNING, Plugins, plugged_in
+from caffe2torch.layers.survey import Survey, find_misfit, scratch_copy, sure_values
 from caffe2torch.layers.unknown import check_types
 from caffe2torch.options import Options
+from caffe2torch.reader.layer import LayerError
 from caffe2torch.reader.net import Blob, Layer, Net
 
 
 def build_graph(
     net: Net, supply: BlobSupply, dialect: Dialect, options: Options
 ) -> Graph:
-    plugins = activate_plugins(options.plugins)
-    dialect.plugged = plugins.formulas
-    outputs = net.outputs(options.outputs)
-    layers = net.needed_for(outputs)
-    check_types(layers, plugins, supply.saved)
-    untouched = scratch_copy(supply.saved)
-    look_for_misfit = partial(find_misfit, net, untouched, options, plugins, layers)
-    values: dict[Blob, Value] = {}
-    nodes: list[Node] = []
-    tops: dict[Layer, tuple[Value, ...]] = {}
-    for layer in layers:
-        context = LayerContext(layer, net, options, dialect, supply)
+    if running := RUNNING.get():  # a trial within a build, as for an input's shape
+        return _Build(net, supply, dialect, options, running).graph()
+    with plugged_in(options.plugins) as plugins:
+        return _Build(net, supply, dialect, options, plugins).checked_graph()
+
+
+@dataclass
+class _Build:
+    net: Net
+    supply: BlobSupply
+    dialect: Dialect
+    options: Options
+    plugins: Plugins
+    values: dict[Blob, Value] = field(default_factory=dict)
+    tops: dict[Layer, tuple[Value, ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.dialect.plugged = self.plugins.formulas
+        self.outputs = self.net.outputs(self.options.outputs)
+        self.layers = self.net.needed_for(self.outputs)
+        self.saved = scratch_copy(self.supply.saved)  # before fillers add to them
+
+    def checked_graph(self) -> Graph:
+        """The graph, unless the net's shapes show that it is for another dialect."""
         try:
-            tops[layer] = _convert(context, [values[b] for b in layer.bottoms], plugins)
-        except DialectQuestion:
+            graph = self.graph()
+        except LayerError as error:
+            failed = error.layer
+            if (
+                failed
+                and failed.bottoms
+                and (misfit := self._misfit())
+                and misfit[0] is failed
+            ):
+                raise ConversionError(misfit[1]) from error
             raise
-        except ConversionError:
-            misfit = look_for_misfit()
-            if misfit and misfit.layer is layer:
-                raise ConversionError(misfit.text) from None
-            raise
-        values.update(zip(layer.tops, tops[layer], strict=True))
-        nodes += context.nodes
-    # A layer that was not asked for can show that those that were have another meaning.
-    skipped = any(x.bottoms and x.tops and x not in tops for x in net.layers)
-    if skipped and not options.dialect and (misfit := look_for_misfit()):
-        raise ConversionError(
-            f"{misfit.text}\nThat also changes the outputs that you asked for. To keep "
-            "stock Caffe's meaning, pass --dialect bvlc."
-        )
-    returned = {blob.name: values[blob] for blob in outputs}
-    needed, kept = set(returned.values()), []
-    for node in reversed(nodes):
-        if needed.intersection(node.outputs):
-            needed.update(node.inputs)
-            kept.append(node)
-    needed.difference_update(value for node in nodes for value in node.outputs)
-    inputs = tuple(dict.fromkeys(v for v in values.values() if v in needed))
-    return Graph(inputs, tuple(reversed(kept)), returned, tops)
+        # A layer that was not asked for can show the meaning of those that were.
+        if not self.options.dialect and (misfit := self._misfit()):
+            raise ConversionError(
+                f"{misfit[1]}\nThat also changes the outputs that you asked for. To "
+                "keep stock Caffe's meaning, pass --dialect bvlc."
+            )
+        return graph
 
+    def graph(self) -> Graph:
+        check_types(self.layers, self.plugins, self.saved)
+        nodes = [node for layer in self.layers for node in self._convert(layer)]
+        returned = {blob.name: self.values[blob] for blob in self.outputs}
+        needed, kept = set(returned.values()), []
+        for node in reversed(nodes):
+            if needed.intersection(node.outputs):
+                needed.update(node.inputs)
+                kept.append(node)
+        needed.difference_update(value for node in nodes for value in node.outputs)
+        inputs = tuple(dict.fromkeys(v for v in self.values.values() if v in needed))
+        return Graph(inputs, tuple(reversed(kept)), returned, self.tops)
 
-def _convert(
-    context: LayerContext, bottoms: list[Value], plugins: Plugins
-) -> tuple[Value, ...]:
-    layer = context.source
-    function = function_for(layer, context.dialect.meaning(layer.kind, layer), plugins)
-    tops = run_function(function, context, bottoms)
-    for error in dropped_fields(layer):
-        raise error
-    return tops
+    def _convert(self, layer: Layer) -> list[Node]:
+        context = LayerContext(layer, self.net, self.options, self.dialect, self.supply)
+        meaning = self.dialect.meaning(layer.kind, layer)
+        function = function_for(layer, meaning, self.plugins)
+        tops = run_function(function, context, [self.values[b] for b in layer.bottoms])
+        for error in dropped_fields(layer):
+            raise error
+        self.tops[layer] = tops
+        self.values.update(zip(layer.tops, tops, strict=True))
+        return context.nodes
+
+    def _misfit(self) -> tuple[Layer, str] | None:
+        """Looks only at the layers that were not built, unless one of them fails."""
+        if all(layer in self.tops for layer in self.net.layers if layer.tops):
+            return None
+        known = sure_values(self.net, self.options, self.layers, self.values)
+        rest = Survey(self.net, self.saved, self.options, self.plugins, known)
+        return find_misfit(rest, self.saved, self.layers)

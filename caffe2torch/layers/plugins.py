@@ -4,7 +4,7 @@ import ast
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import wraps
 from importlib.util import decode_source
@@ -108,15 +108,24 @@ class Plugins:
             raise TypeError(f"the state dict of {name} has {held}, but it gets {given}")
 
 
-def activate_plugins(paths: Sequence[AnyPath]) -> Plugins:
-    """Run the files. Their classes replace those of any earlier conversion."""
+# The plug-ins of the build that is under way, if one is.
+RUNNING: ContextVar[Plugins | None] = ContextVar("running", default=None)
+
+
+@contextmanager
+def plugged_in(paths: Sequence[AnyPath]) -> Iterator[Plugins]:
+    """Run the files for one build. Their classes can be emitted until the next."""
     if isinstance(paths, str | Path):
         raise ConversionError(f"plugins takes a list, such as [{str(paths)!r}].")
     plugins = Plugins()
     for path in dict.fromkeys(map(Path, paths)):
         plugins.add(path)
     library.PLUGGED.set(plugins.definitions)
-    return plugins
+    token = RUNNING.set(plugins)
+    try:
+        yield plugins
+    finally:
+        RUNNING.reset(token)
 
 
 def _execute(source: str, path: Path) -> dict[str, Any]:

@@ -1,17 +1,18 @@
 """A trial conversion of the whole net that goes on past each fault."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from typing import NamedTuple
 
 from caffe2torch.dialects import DIALECTS, STOCK, Dialect, DialectQuestion
 from caffe2torch.dialects.table import SHAPING
 from caffe2torch.errors import ConversionError
-from caffe2torch.graph import Node, Value
+from caffe2torch.graph import Node, Shape, Value
 from caffe2torch.layers.blobs import BlobSupply
 from caffe2torch.layers.context import LayerContext
+from caffe2torch.layers.declared_shapes import hints
 from caffe2torch.layers.dispatch import (
     dropped_fields,
     function_for,
@@ -31,22 +32,38 @@ def scratch_copy(saved: SavedWeights) -> SavedWeights:
     return scratch
 
 
+def declared_inputs(net: Net) -> dict[str, Shape]:
+    """The shapes of the inputs that the prototxt gives in full."""
+    shapes = {}
+    for layer in (layer for layer in net.layers if layer.is_input):
+        with suppress(ConversionError):
+            for top, hint in zip(layer.tops, hints(layer), strict=True):
+                if hint.is_complete and hint.firm:
+                    shapes[top.name] = hint.shape
+    return shapes
+
+
 class Survey:
-    """What became of each layer. Those behind a fault may never be reached."""
+    """What became of each layer, given these values. Some may never be reached."""
 
     def __init__(
-        self, net: Net, saved: SavedWeights, options: Options, plugins: Plugins
+        self,
+        net: Net,
+        saved: SavedWeights,
+        options: Options,
+        plugins: Plugins,
+        values: Mapping[Blob, Value],
     ) -> None:
         self.net, self.options, self.plugins = net, options, plugins
         self.dialect = Dialect(net, saved, options.dialect)
         self.dialect.plugged = plugins.formulas
         self.supply = BlobSupply(scratch_copy(saved), self.dialect, False)
-        self.values: dict[Blob, Value] = {}
+        self.values = dict(values)
         self.nodes: dict[Layer, list[Node]] = {}  # of each layer whose function ran
         self.failures: dict[Layer, ConversionError] = {}  # where that function refused
         self.objections: defaultdict[Layer, list[ConversionError]] = defaultdict(list)
         for layer in net.layers:
-            if layer.tops:
+            if not layer.is_input and not all(top in values for top in layer.tops):
                 self._visit(layer)
 
     def _visit(self, layer: Layer) -> None:
@@ -85,16 +102,22 @@ class Survey:
             except ConversionError:
                 return
 
+    def inputs(self) -> dict[Blob, Value]:
+        tops = (
+            top for layer in self.net.layers if layer.is_input for top in layer.tops
+        )
+        return {top: self.values[top] for top in tops if top in self.values}
+
+    def fits(self, layer: Layer) -> bool:
+        return layer in self.nodes and layer not in self.failures
+
     def mends(self, other: "Survey") -> bool:
         """Whether this fits where the other fails, and brings no misfit of its own."""
         read = {bottom for layer in self.net.layers for bottom in layer.bottoms}
         return all(
             layer not in other.nodes and read.isdisjoint(layer.tops)
             for layer in self.failures.keys() - other.failures.keys()
-        ) and any(
-            layer in self.nodes and layer not in self.failures
-            for layer in other.failures
-        )
+        ) and any(map(self.fits, other.failures))
 
     def code(self, layers: Sequence[Layer]) -> list[object]:
         """What these layers compute, in a form that compares across surveys."""
@@ -105,43 +128,48 @@ class Survey:
         ]
 
 
-class Misfit(NamedTuple):
-    layer: Layer
-    text: str
+def sure_values(
+    net: Net, options: Options, needed: Sequence[Layer], made: Mapping[Blob, Value]
+) -> dict[Blob, Value]:
+    """What a build has made, without the inputs whose shape is an untried guess."""
+    read = {bottom for layer in needed for bottom in layer.bottoms}
+    guessed = {top for layer in needed if layer.is_input for top in layer.tops} - read
+    stated = input_values(net, {**declared_inputs(net), **(options.input_shapes or {})})
+    return stated | {blob: value for blob, value in made.items() if blob not in guessed}
+
+
+def input_values(net: Net, shapes: Mapping[str, Sequence[int]]) -> dict[Blob, Value]:
+    tops = (top for layer in net.layers if layer.is_input for top in layer.tops)
+    return {t: Value(t.name, tuple(shapes[t.name])) for t in tops if t.name in shapes}
 
 
 def find_misfit(
-    net: Net,
-    saved: SavedWeights,
-    options: Options,
-    plugins: Plugins,
-    needed: Sequence[Layer],
-) -> Misfit | None:
-    """A layer whose shapes fit only in a dialect that changes the needed layers."""
+    usual: Survey, saved: SavedWeights, needed: Sequence[Layer]
+) -> tuple[Layer, str] | None:
+    """A layer whose shapes fit only in dialects that change the needed layers."""
+    net, options = usual.net, usual.options
     topics = {layer.kind for layer in needed}.intersection(SHAPING)
     rivals = [name for name, own in DIALECTS.items() if topics.intersection(own)]
-    if not rivals:
+    if not rivals or not usual.failures:
         return None
     if options.dialect:
         rivals = [name for name in ("bvlc", *rivals) if name != options.dialect]
-    # The declared size comes first: a misfit at another says little about the fork.
-    trials = [options]
-    if options.input_shapes:
-        trials.insert(0, replace(options, input_shapes=None))
-    for trial in trials:
-        usual = Survey(net, saved, trial, plugins)
-        if not usual.failures:
-            return None
-        if not any(layer.bottoms for layer in usual.failures):
-            continue
-        fitting = {}
-        for name in rivals:
-            rival = Survey(net, saved, replace(trial, dialect=name), plugins)
-            if rival.mends(usual) and rival.code(needed) != usual.code(needed):
-                fitting[f"--dialect {name}"] = rival
-        if fitting:
-            remaining = next(iter(fitting.values())).failures
-            layer = next(layer for layer in usual.failures if layer not in remaining)
-            hint = f"The shapes do fit in another fork: pass {' or '.join(fitting)}."
-            return Misfit(layer, f"{usual.failures[layer]}\n{hint}")
+    # Judged at the declared size: a misfit at another says little about the fork.
+    inputs = usual.inputs() | input_values(net, declared_inputs(net))
+
+    def trial(dialect: str | None) -> Survey:
+        return Survey(
+            net, saved, replace(options, dialect=dialect), usual.plugins, inputs
+        )
+
+    declared = trial(options.dialect)
+    fitting: dict[str, Survey] = {}
+    for name in rivals if declared.failures else ():
+        rival = trial(name)
+        if rival.mends(declared) and rival.code(needed) != declared.code(needed):
+            fitting[f"--dialect {name}"] = rival
+    for layer in declared.failures:
+        if layer in usual.failures and any(one.fits(layer) for one in fitting.values()):
+            hint = f"The shapes fit in another dialect: pass {' or '.join(fitting)}."
+            return layer, f"{usual.failures[layer]}\n{hint}"
     return None
