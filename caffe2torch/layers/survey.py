@@ -64,9 +64,9 @@ class Survey:
         self.objections: defaultdict[Layer, list[ConversionError]] = defaultdict(list)
         for layer in net.layers:
             if not layer.is_input and not all(top in values for top in layer.tops):
-                self._visit(layer)
+                self.visit(layer)
 
-    def _visit(self, layer: Layer) -> None:
+    def visit(self, layer: Layer) -> None:
         if is_known(layer, self.plugins):
             try:
                 meaning = self.dialect.meaning(layer.kind, layer)

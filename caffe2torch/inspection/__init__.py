@@ -1,0 +1,1 @@
+"""What a net holds, and what stands in the way of converting it."""
