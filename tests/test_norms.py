@@ -8,6 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import caffe2torch
+from caffe2torch.options import Options
+from caffe2torch.pipeline import prepare
 from support.nets import declare, layer, write_caffemodel
 from support.single import FLAGS, assert_follows_reference, block, shapes, single
 
@@ -147,3 +149,32 @@ def test_normalize_asks_for_the_defaults_in_which_picanet_differs(nets):
 )
 def test_refusals(nets, type, fields, phase, cause):
     assert cause in nets.refusal(single(type, fields, X.shape), phase=phase)
+
+
+def test_one_value_a_channel_gives_exactly_the_bias(nets):
+    text = single("BN", "bn_param { momentum: 0.5 }", [1, 3, 1, 1])
+    norm, x = nets.load(text, phase="train").it, torch.full((1, 3, 1, 1), 123.4)
+    expected = (norm.running_mean + 123.4) / 2
+    assert torch.equal(norm(x).flatten(), norm.bias)
+    torch.testing.assert_close(norm.running_mean, expected)
+
+
+def test_an_eps_of_zero_trains(nets):
+    text = single("BatchNorm", "batch_norm_param { eps: 0 }", X.shape)
+    nets.assert_parity(text, phase="train")
+
+
+@pytest.mark.parametrize(
+    ("fields", "neighbour", "rate"),
+    [
+        ("", "ReLU", 1),
+        ("fix_scale: true", "ReLU", 0),
+        ("", "BN", 0),
+        ("fix_scale: false", "BN", 1),
+    ],
+)
+def test_fix_scale_defaults_as_in_the_nets_fork(nets, fields, neighbour, rate):
+    text = single("Normalize", f"norm_param {{ {fields} }}", X.shape)
+    prototxt = nets.prototxt(text + layer(neighbour, "next", "y0"))
+    done = prepare(prototxt, None, Options(outputs=["y0"], init_missing=True))
+    assert done.tree.weights["it.weight"].lr_mult == rate

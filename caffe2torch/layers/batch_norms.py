@@ -21,7 +21,7 @@ def pspnet_bn(layer: LayerContext, x: Value) -> Value:
     """PSPNet's batch norm. With `frozen`, nothing in it changes under `train()`."""
     p = layer.fields.bn_param
     layer.expect_rank(x, 2, 3, 4)
-    channels, eps, momentum = x.shape[1], p.eps, round(1 - p.momentum, 12)
+    channels, eps, momentum = x.shape[1], _eps(layer, p.eps), round(1 - p.momentum, 12)
     blob = (1, channels, 1, 1)
     blobs = {
         "weight": layer.weight(blob, p.slope_filler),
@@ -84,7 +84,7 @@ def parsenet_bn(layer: LayerContext, x: Value) -> Value:
     x = four_axes(layer, x)
     features = x.shape[1:2] if p.across_spatial else x.shape[1:]
     weights = _scale_and_shift(layer, p, features)
-    norm = module("BatchStatsNorm", shape_argument(features), p.var_eps)
+    norm = module("BatchStatsNorm", shape_argument(features), _eps(layer, p.var_eps))
     return layer.module(norm, x, role="norm", weights=weights)
 
 
@@ -121,7 +121,7 @@ def batch_norm(layer: LayerContext, x: Value) -> Value:
     elif stored and not p.has("use_global_stats"):
         stored = None
     momentum = round(1 - p.moving_average_fraction, 12)
-    return _norm(layer, x, weights, stored, trainable, p.eps, momentum)
+    return _norm(layer, x, weights, stored, trainable, _eps(layer, p.eps), momentum)
 
 
 @converts("BatchNorm", meaning="nvcaffe")
@@ -155,6 +155,12 @@ def nvcaffe_batch_norm(layer: LayerContext, x: Value) -> Value:
     stored, eps = _PINNED[layer.pinned_phase], max(p.eps, 1e-5)
     momentum = round(1 - p.moving_average_fraction, 12)
     return _norm(layer, x, weights, stored, "RestartingBatchNorm", eps, momentum)
+
+
+def _eps(layer: LayerContext, eps: float) -> float:
+    if not eps >= 0:
+        raise layer.error(f"needs an eps of 0 or more, not {eps}.")
+    return eps or 1e-37  # torch will not train with 0, and this adds nothing
 
 
 def _channels(layer: LayerContext, x: Value) -> int:

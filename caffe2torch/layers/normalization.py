@@ -8,8 +8,6 @@ from caffe2torch.layers.bottoms import four_axes
 from caffe2torch.layers.context import LayerContext
 from caffe2torch.layers.registry import converts
 
-_PICANET_TYPES = ("AttPooling", "ReNetLSTM")
-
 
 @converts("LRN")
 def lrn(layer: LayerContext, x: Value) -> Value:
@@ -39,7 +37,9 @@ def normalize(layer: LayerContext, x: Value) -> Value:
     p = layer.fields.norm_param
     layer.expect_rank(x, 2, 3, 4)
     stated = all(map(p.has, ("across_spatial", "channel_shared", "eps")))
-    if not stated and any(other.type in _PICANET_TYPES for other in layer.net.layers):
+    types = {other.type for other in layer.net.layers}
+    picanet = bool(types & {"AttPooling", "ReNetLSTM"})
+    if picanet and not stated:
         raise layer.error(
             "leaves fields to defaults that differ between PiCANet's Caffe and SSD's. "
             "State across_spatial, channel_shared and eps in its norm_param: PiCANet's "
@@ -47,8 +47,8 @@ def normalize(layer: LayerContext, x: Value) -> Value:
         )
     channels = 1 if p.channel_shared else x.shape[1]
     scale = layer.weight([channels], p.get("scale_filler"), fill=1)
-    # SSD has no such field, and there the scale learns.
-    if p.get("fix_scale", False):
+    # Unless told, the scale learns in SSD and PiCANet, but not in ParseNet and DGRL.
+    if p.get("fix_scale", not picanet and bool(types & {"UnPooling", "BN"})):
         scale = replace(scale, lr_mult=0.0)
     norm = module("L2Norm", channels, p.across_spatial, p.eps)
     return layer.module(norm, x, weights={"weight": scale})

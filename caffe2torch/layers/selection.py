@@ -49,7 +49,8 @@ def filter_(
     layer: LayerContext, first: Value, second: Value, *rest: Value
 ) -> list[Value]:
     """The samples at which the last bottom is not zero."""
-    *blobs, selector = first, second, *rest
+    bottoms = [first, second, *rest]
+    selector = bottoms.pop()
     refuse_in_place(layer)
     if not selector.shape or math.prod(selector.shape[1:]) != 1:
         raise layer.error(
@@ -58,7 +59,7 @@ def filter_(
         )
     flags = method(selector, "flatten") if len(selector.shape) > 1 else selector
     kept = []
-    for x in blobs:
+    for x in bottoms:
         if x.shape[:1] != selector.shape[:1]:
             raise layer.mismatch(x, selector)
         chosen, part = Index(x, method(flags, "bool")), x.name if rest else ""

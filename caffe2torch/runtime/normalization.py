@@ -56,13 +56,16 @@ class BiasedBatchNorm(FrozenStatsNorm):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training or self.always_batch):
             return super().forward(x)
-        if x.numel() == x.shape[1]:
-            # Torch refuses one value a channel. Two copies have the same statistics.
-            return self.forward(torch.cat([x, x]))[:1]
-        # With a momentum of 1, these receive the batch's own statistics.
         mean = torch.zeros_like(self.running_mean)
         variance = torch.zeros_like(self.running_var)
-        y = F.batch_norm(x, mean, variance, self.weight, self.bias, True, 1.0, self.eps)
+        weight, bias = self.weight, self.bias
+        if x.numel() > x.shape[1]:
+            # With a momentum of 1, mean and variance receive the batch's own.
+            y = F.batch_norm(x, mean, variance, weight, bias, True, 1.0, self.eps)
+        else:
+            # Torch refuses one value a channel. That value is its own mean.
+            y = F.batch_norm(x - x, mean, variance, weight, bias, eps=self.eps)
+            mean = x.detach().flatten().to(mean)
         if self.training:
             self.track(mean, variance, x.numel() // x.shape[1])
         return y
