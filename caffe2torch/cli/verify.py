@@ -1,35 +1,140 @@
 """`caffe2torch verify`."""
 
+import json
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from caffe2torch.cli.common import PATH, net_parameters
 from caffe2torch.options import Options
+
+DTYPES = ("float32", "float64", "tf32", "float16", "bfloat16")
+
+
+def _print_script(context: click.Context, _: object, asked: bool) -> None:
+    if asked:
+        script = files("caffe2torch.verify") / "dump_blobs.py"
+        click.echo(script.read_text("utf-8"), nl=False)
+        context.exit()
 
 
 @click.command()
 @net_parameters
 @click.option(
-    "--model", "folder", type=PATH, help="Check this folder, not a fresh conversion."
+    "--model",
+    "folder",
+    type=PATH,
+    metavar="DIR",
+    help="Run and check this folder's model.py, not a fresh conversion.",
+)
+@click.option("--image", type=PATH, help="A picture, in place of the seeded input.")
+@click.option(
+    "--against", type=PATH, metavar="NPZ", help="Compare with blobs saved from Caffe."
+)
+@click.option(
+    "--caffe-python",
+    metavar="PYTHON",
+    help="Compare with the Caffe that this Python imports.",
+)
+@click.option(
+    "--print-script",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_script,
+    help="Print the script that saves blobs for --against, and exit.",
+)
+@click.option("--device", default="cpu", show_default=True, help="Such as cuda:0.")
+@click.option(
+    "--dtype",
+    type=click.Choice(DTYPES),
+    default=DTYPES[0],
+    show_default=True,
+    help="The model's precision.",
+)
+@click.option("--json", "as_data", is_flag=True, help="Print JSON, for scripts.")
+@click.option(
+    "--report",
+    "page",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="HTML",
+    help="Also write a page with a chart and heat maps.",
 )
 def verify(
-    prototxt: Path, weights: Path | None, folder: Path | None, **options: Any
+    prototxt: Path,
+    weights: Path | None,
+    folder: Path | None,
+    image: Path | None,
+    against: Path | None,
+    caffe_python: str | None,
+    device: str,
+    dtype: str,
+    as_data: bool,
+    page: Path | None,
+    **options: Any,
 ) -> None:
-    """Compare the converted model with Caffe's formulas, layer by layer.
+    """Compare the converted model with Caffe, layer by layer.
+
+    The truth is a built-in NumPy reference, unless --against or --caffe-python gives
+    another. The exit status is 1 if a layer differs or an output is dead.
 
     \b
-    Example:
+    Examples:
       caffe2torch verify pspnet.prototxt weights.caffemodel
+      caffe2torch verify pspnet.prototxt weights.caffemodel --model pspnet \\
+          --image street.jpg --report parity.html
     """
+    if against and (image or caffe_python):
+        raise click.UsageError(
+            "--against brings its own input and values, so it goes with neither "
+            "--image nor --caffe-python."
+        )
+    if page:
+        _check_page(page, prototxt, weights, image, against)
     from caffe2torch.pipeline import prepare
 
+    if folder:
+        options = _with_recorded(options, folder)
     conversion = prepare(prototxt, weights, Options(**options))
+    from caffe2torch.verify.page import write_page
     from caffe2torch.verify.parity import check_parity
-    from caffe2torch.verify.table import print_report
+    from caffe2torch.verify.table import report_text
+    from caffe2torch.verify.wording import as_json
 
-    report = check_parity(conversion, folder)
-    print_report(report)
-    if report.first_difference:
+    report = check_parity(
+        conversion,
+        folder,
+        image=image,
+        against=against,
+        caffe_python=caffe_python,
+        device=device,
+        dtype=dtype,
+    )
+    click.echo(
+        json.dumps(as_json(report), indent=1) if as_data else report_text(report)
+    )
+    if page:
+        write_page(report, page)
+    if report.failed:
         raise SystemExit(1)
+
+
+def _check_page(page: Path, *sources: Path | None) -> None:
+    if not page.parent.is_dir():
+        raise click.BadParameter("its folder does not exist.", param_hint="--report")
+    if page.resolve() in [path.resolve() for path in sources if path]:
+        raise click.BadParameter("that file is an input.", param_hint="--report")
+
+
+def _with_recorded(options: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """The user's options, and the folder's own where the user gave none."""
+    from caffe2torch.verify.subject import recorded_options
+
+    source = click.get_current_context().get_parameter_source
+    recorded = recorded_options(folder)
+    given = {k: v for k, v in options.items() if source(k) != ParameterSource.DEFAULT}
+    shapes = {**recorded["input_shapes"], **options["input_shapes"]}
+    return {**options, **recorded, **given, "input_shapes": shapes}

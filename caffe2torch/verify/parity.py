@@ -1,117 +1,120 @@
-"""Runs the emitted model beside the reference, and measures each layer's error."""
+"""Compares the emitted model with a source of truth, and names the first difference."""
 
-import json
-from dataclasses import dataclass
-from functools import partial
+import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-import torch
-from torch import Tensor, nn
-
-from caffe2torch.emit.manifest import MANIFEST_FILE, Manifest, build_manifest
-from caffe2torch.errors import ConversionError, printable
-from caffe2torch.graph import Graph
-from caffe2torch.loading import execute, instantiate
+from caffe2torch.errors import listing
 from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.caffemodel import Array
-from caffe2torch.reader.net import Blob, Layer
-from caffe2torch.reference.forward import forward
-from caffe2torch.verify.probes import attach
-
-TOLERANCE = 1e-4  # of the blob's largest magnitude
-
-
-@dataclass
-class Row:
-    layer: Layer
-    blob: Blob
-    shape: tuple[int, ...] = ()
-    # None if the model never holds the value, as with a BatchNorm fused with its Scale.
-    # The next layer's row then answers for both.
-    error: float | None = None
-
-    @property
-    def differs(self) -> bool:
-        return self.error is not None and not self.error <= TOLERANCE
+from caffe2torch.reader.net import Layer
+from caffe2torch.verify.findings import Report, Row
+from caffe2torch.verify.inputs import InputMaker
+from caffe2torch.verify.judging import judge
+from caffe2torch.verify.liveness import dead_outputs
+from caffe2torch.verify.precision import Precision
+from caffe2torch.verify.pycaffe import dump_with
+from caffe2torch.verify.subject import Inputs, Subject, open_subject
+from caffe2torch.verify.truth import Dump, Reference, Truth
 
 
-@dataclass(frozen=True)
-class Report:
-    compared_with: str
-    rows: list[Row]
+def check_parity(
+    conversion: Conversion,
+    folder: Path | None = None,
+    *,
+    image: Path | None = None,
+    against: Path | None = None,
+    caffe_python: str | None = None,
+    device: str = "cpu",
+    dtype: str = "float32",
+) -> Report:
+    """Check a folder's model, or else the one that `convert` would write.
 
-    @property
-    def first_difference(self) -> Row | None:
-        return next((row for row in self.rows if row.differs), None)
-
-
-def check_parity(conversion: Conversion, folder: Path | None = None) -> Report:
-    if folder is None:
-        model, manifest = instantiate(conversion), build_manifest(conversion)
-    else:
-        model, manifest = _open_folder(folder)
-    for module in model.modules():
-        if isinstance(module, nn.Dropout):  # its masks are random
-            module.eval()
-    graph = conversion.tree.graph
-    inputs = seeded_inputs(graph)
-    truth = dict(
-        forward(list(graph.tops), conversion.weights, conversion.dialect, inputs)
+    The truth is the dump `against`, or the Caffe that `caffe_python` imports, or else
+    the built-in reference.
+    """
+    precision = Precision(device, dtype)
+    with precision.in_force(), ExitStack() as stack:
+        subject = open_subject(conversion, folder, precision)
+        wiring, maker = subject.wiring, InputMaker(conversion, subject.wiring)
+        truth: Truth
+        if against:
+            truth = dump = Dump(against, conversion.net, wiring)
+            source, described, inputs = str(against), "the dump's own", dump.inputs
+            dead = dead_outputs(subject, inputs, maker.pictures)
+        else:
+            described, inputs, dead = _liveliest(subject, maker, image)
+            source = "the built-in NumPy reference"
+            truth = Reference(conversion, subject, inputs)
+        if caffe_python:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            path = dump_with(caffe_python, conversion, wiring, inputs, scratch)
+            source = f"the Caffe of {caffe_python}"
+            truth = Dump(path, conversion.net, wiring)
+        rows = judge(subject, truth, inputs)
+        first = next((row for row in rows if row.status == "differs"), None)
+        suspects, notes = [], []
+        if first:
+            narrower = None
+            if isinstance(truth, Dump):
+                narrower = _by_reference(first, conversion, subject, inputs)
+            suspects, notes = _suspects(first, narrower, conversion, subject)
+    outputs = [row for row in rows if row.blob in wiring.outputs]
+    title, notes = conversion.tree.root.name, notes + subject.notes
+    return Report(
+        title, source, described, precision, rows, outputs, suspects, dead, notes
     )
 
-    def see(row: Row, value: Tensor) -> None:
-        row.error = relative_error(value.numpy(), truth[row.blob])
 
-    rows = []
-    for layer in graph.tops:
-        if layer.key not in manifest["layers"]:
-            raise ConversionError(
-                f"{printable(folder)} has no layer {layer.key!r}. Give the files and "
-                "options that it was converted with."
-            )
-        for blob, top in zip(
-            layer.tops, manifest["layers"][layer.key]["tops"], strict=True
-        ):
-            if blob in truth:
-                rows.append(Row(layer, blob, truth[blob].shape))
-                if top["probes"]:
-                    rows[-1].error = np.inf  # until the model gets there
-                    attach(model, top["probes"][0], partial(see, rows[-1]))
-    with torch.no_grad():
-        model(*map(torch.tensor, inputs.values()))
-    return Report("the built-in NumPy reference, on a seeded input", rows)
+def _liveliest(
+    subject: Subject, maker: InputMaker, image: Path | None
+) -> tuple[str, dict[str, Array], dict[str, str]]:
+    """The first inputs that leave no output dead, or else the fewest."""
+    best = None
+    choices = [(str(image), maker.with_picture(image))] if image else maker.seeded()
+    for described, inputs in choices:
+        dead = dead_outputs(subject, inputs, maker.pictures)
+        if best is None or len(dead) < len(best[2]):
+            best = described, inputs, dead
+        if not dead:
+            break
+    assert best
+    return best
 
 
-def seeded_inputs(graph: Graph) -> dict[str, Array]:
-    """Pixel values less a mean, or 0 and 1 for an input that no weights ever see."""
-    pictures = {node.inputs[0] for node in graph.nodes if node.weights and node.inputs}
-    labels = {v for node in graph.nodes if node.role == "loss" for v in node.inputs[1:]}
-    random, inputs = np.random.RandomState(0), {}
-    for value in graph.inputs:
-        shape = (*(min(n, 2) for n in value.shape[:1]), *value.shape[1:])
-        is_label = value in labels - pictures
-        values = (
-            random.randint(2, size=shape)
-            if is_label
-            else random.uniform(-128, 128, shape)
-        )
-        inputs[value.name] = np.asarray(values, np.float32)
-    return inputs
-
-
-def relative_error(found: Array, expected: Array) -> float:
-    if found.shape != expected.shape:
-        return np.inf
-    return float(np.abs(found - expected).max() / (np.abs(expected).max() or 1))
-
-
-def _open_folder(folder: Path) -> tuple[nn.Module, Manifest]:
+def _by_reference(
+    first: Row, conversion: Conversion, subject: Subject, inputs: Inputs
+) -> Row | None:
+    """Among layers that a dump cannot tell apart, the one that the reference faults."""
+    if len(first.covers) <= 1 + len(subject.fused[first.layer.key]):
+        return None
     try:
-        manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
-        source = (folder / "model.py").read_text("utf-8-sig")
-    except (OSError, ValueError) as error:
-        raise ConversionError(
-            f"{printable(folder)} is not a folder that `convert` wrote: {error}."
-        ) from None
-    return execute(source, str(folder / "model.py")).load(), manifest
+        rows = judge(subject, Reference(conversion, subject, inputs), inputs)
+    except (ValueError, IndexError):  # a dump's input need not be valid for this net
+        return None
+    faults = (row for row in rows if row.status == "differs")
+    return next((row for row in faults if row.layer in first.covers), None)
+
+
+def _suspects(
+    first: Row, narrower: Row | None, conversion: Conversion, subject: Subject
+) -> tuple[list[Layer], list[str]]:
+    """The layers that a row answers for, the likeliest first, and the evidence."""
+    row, notes = narrower or first, []
+    layers = [layer for layer in row.covers if layer in first.covers]
+    # A fused module takes its arguments, such as an epsilon, from its first layer.
+    module = [
+        x for x in layers if x is row.layer or x.key in subject.fused[row.layer.key]
+    ]
+    changed = [layer for layer in layers if layer in subject.changed.values()]
+    culprit = (changed or module)[0]
+    if narrower:
+        notes.append(
+            f"The dump cannot tell {len(first.covers)} layers apart there; the "
+            "built-in reference singles this one out."
+        )
+    if keys := [key for key, layer in subject.changed.items() if layer is culprit]:
+        notes.append(f"These weights are not the caffemodel's: {listing(keys)}.")
+    if culprit in conversion.initialized:
+        notes.append("Its weights came from fillers, which Caffe draws differently.")
+    return [culprit, *(x for x in reversed(first.covers) if x is not culprit)], notes

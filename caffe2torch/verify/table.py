@@ -1,29 +1,30 @@
-"""A parity report, for the terminal."""
+"""A parity report, for the terminal. `click.echo` drops the colours in a pipe."""
 
-from rich.console import Console
-from rich.table import Table
+import click
 
-from caffe2torch.errors import dimensions, printable
-from caffe2torch.verify.parity import TOLERANCE, Report
+from caffe2torch.errors import printable
+from caffe2torch.verify.findings import Report
+from caffe2torch.verify.wording import COLUMNS, cells, details, headline, setting
+
+_COLOURS = {"differs": "red", "dead": "red", "follows": "yellow", "flip": "cyan"}
+_COLOURS.update(unchecked="yellow", incomplete="yellow")
 
 
-def print_report(report: Report) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 10_000
-    table = Table("layer", "type", "shape", "error", box=None, pad_edge=False)
-    for row in report.rows:
-        error = "checked with the next" if row.error is None else f"{row.error:.1e}"
-        cells = (row.layer.key, row.layer.type, dimensions(row.shape), error)
-        table.add_row(*map(printable, cells), style="red" if row.differs else None)
-    console.print(table)
-    console.print(f"\nCompared with {report.compared_with}.")
-    if first := report.first_difference:
-        verdict = f"First difference: {first.layer.key} ({first.layer.type})"
-        console.print(
-            printable(f"{verdict}, error {first.error:.1e}"), style="bold red"
-        )
-    else:
-        worst = max(row.error or 0 for row in report.rows)
-        verdict = f"Every layer agrees: the largest error is {worst:.1e}"
-        console.print(f"{verdict}, within {TOLERANCE:.0e}.", style="bold green")
+def report_text(report: Report) -> str:
+    table = [COLUMNS, *(tuple(map(printable, cells(row))) for row in report.rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    header, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    verdict = printable(headline(report))
+    return "\n".join(
+        [
+            click.style(header, bold=True),
+            *(
+                click.style(line, _COLOURS.get(row.status))
+                for line, row in zip(lines, report.rows, strict=True)
+            ),
+            "",
+            printable(setting(report)),
+            click.style(verdict, _COLOURS.get(report.verdict, "green"), bold=True),
+            *(f"  {printable(line).rstrip()}" for line in details(report)),
+        ]
+    )

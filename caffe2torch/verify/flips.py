@@ -1,0 +1,124 @@
+"""Layers that choose or draw lots, so that two right answers can be far apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from caffe2torch.reader.caffemodel import Array
+from caffe2torch.reader.net import Blob, Layer
+from caffe2torch.verify.difference import compare, gaps, magnitude
+
+_DETECTORS = ("DetectionOutput", "Proposal", "ProposalLayer")
+_ROUNDERS = ("Accuracy", "Threshold", "Filter", "ROIPooling", "ROIAlign")
+_DETECTION_COLUMNS, _SCORE = 7, 2
+FEW = 0.01  # the share of a blob that flips may account for
+
+
+def is_random(layer: Layer) -> bool:
+    fields, training = layer.fields, layer.phase == "train"
+    if layer.type == "Dropout":
+        return training or bool(fields.dropout_param.get("sample_weights_test"))
+    if layer.type == "Pooling":
+        return training and fields.pooling_param.pool == "STOCHASTIC"
+    if layer.type == "DummyData":
+        return any(f.type != "constant" for f in fields.dummy_data_param.data_filler)
+    is_dropout = layer.kind.endswith("SpatialDropoutLayer")
+    return is_dropout and "TRAIN" in fields.python_param.param_str
+
+
+def holds_indices(layer: Layer, blob: Blob) -> bool:
+    if layer.type == "ArgMax":
+        p = layer.fields.argmax_param
+        return not (p.has("axis") and p.out_max_val)
+    return layer.type == "Pooling" and blob in layer.tops[1:]
+
+
+def finds_boxes(layer: Layer) -> bool:
+    return layer.kind.endswith(_DETECTORS)
+
+
+def chooses(layer: Layer, blob: Blob | None = None) -> bool:
+    """Whether the least change of input can change a top (or any top) by much."""
+    tops = layer.tops if blob is None else [blob]
+    return layer.kind.endswith(_DETECTORS + _ROUNDERS) or any(
+        holds_indices(layer, top) for top in tops
+    )
+
+
+def found_nothing(layer: Layer, boxes: Array) -> bool:
+    """Caffe's detectors fill a row with -1 when they have no box."""
+    is_table = boxes.shape[-1:] == (_DETECTION_COLUMNS,)
+    empty = not boxes.size or (is_table and bool((boxes[..., 1:] == -1).all()))
+    return finds_boxes(layer) and empty
+
+
+def is_flip(
+    layers: Sequence[Layer],
+    blob: Blob,
+    bottom: Array | None,
+    pair: tuple[Array, Array],
+    tolerance: float,
+    exact: bool,
+) -> bool:
+    """Whether rounding explains why `layers` gave another value for a blob.
+
+    `pair` is Caffe's value and the model's. `bottom` is the last layer's first input,
+    and `exact` says that both sides had the very same one: then a tie must be broken
+    as Caffe breaks it.
+    """
+    layer, (expected, found) = layers[-1], pair
+    if finds_boxes(layer):
+        return _same_boxes(expected, found, tolerance, exact)
+    if exact or expected.shape != found.shape:
+        return False
+    if holds_indices(layer, blob) and bottom is not None:
+        chosen = [_chosen(layer, bottom, indices) for indices in pair]
+        return bool(gaps(*chosen).max() <= tolerance * magnitude(bottom))
+    if layer.type == "Threshold" and bottom is not None:
+        margins = np.abs(bottom - layer.fields.threshold_param.threshold)
+        return bool(margins[expected != found].max() <= tolerance * magnitude(bottom))
+    if not (chooses(layer, blob) or any(map(chooses, layers[:-1]))):
+        return False
+    if len(layers) == 1:  # only its input's rounding to a short type can be the cause
+        return tolerance >= FEW
+    return bool((gaps(expected, found) > tolerance * magnitude(expected)).mean() <= FEW)
+
+
+def _chosen(layer: Layer, bottom: Array, indices: Array) -> Array:
+    """The bottom's values at a mask or an argmax; NaN where it points outside."""
+    p, axis = layer.fields.argmax_param, 2
+    if layer.type == "Pooling":
+        bottom, indices = (x.reshape(*x.shape[:2], -1) for x in (bottom, indices))
+    elif p.has("axis"):
+        axis = p.axis
+    else:
+        bottom = bottom.reshape(len(bottom), 1, -1)
+        indices = indices[:, :1].reshape(len(indices), 1, -1)
+    inside = (indices >= 0) & (indices < bottom.shape[axis])
+    values = np.take_along_axis(bottom, np.where(inside, indices, 0).astype(int), axis)
+    return np.where(inside, values, np.nan)
+
+
+def _same_boxes(expected: Array, found: Array, tolerance: float, exact: bool) -> bool:
+    if expected.ndim != found.ndim or not (expected.size and found.size):
+        return False
+    a, b = (x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1) for x in (expected, found))
+    if a.shape[1] != b.shape[1] or (exact and a.shape != b.shape):
+        return False
+    margins = tolerance * np.array([magnitude(column) for column in a.T])
+    if exact and a.shape[1] == _DETECTION_COLUMNS:
+        # Caffe leaves open the order of equal scores, and which of them make the cut.
+        scores = a[:, _SCORE]
+        moved = scores[(gaps(a, b) > margins).any(axis=1)]
+        rivals = [np.isclose(scores, score, 1e-6, 0).sum() for score in moved]
+        tied = bool(np.all((np.array(rivals) > 1) | (moved == scores.min())))
+        return tied and compare(scores, b[:, _SCORE]).error <= tolerance
+    unmatched = max(
+        sum(not (np.abs(others - box) <= margins).all(axis=1).any() for box in boxes)
+        for boxes, others in ((a, b), (b, a))
+    )
+    if exact:  # a few neighbours that changed places
+        swapped = (gaps(a, b) > margins).any(axis=1).sum()
+        return not unmatched and swapped <= max(2, 2 * FEW * len(a))
+    allowed = max(FEW, min(10 * tolerance, 0.5)) * len(a)
+    return unmatched < len(a) and unmatched <= max(1, allowed)

@@ -1,0 +1,81 @@
+"""Finds outputs that would agree with anything."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+
+from caffe2torch.reader.caffemodel import Array
+from caffe2torch.reader.net import Blob, Layer
+from caffe2torch.verify import flips
+from caffe2torch.verify.difference import compare
+from caffe2torch.verify.precision import TOLERANCE
+from caffe2torch.verify.probes import Crash, Stop
+from caffe2torch.verify.subject import Inputs, Subject, as_array
+
+
+def dead_outputs(
+    subject: Subject, inputs: Inputs, pictures: Sequence[Blob]
+) -> dict[str, str]:
+    """The reason, for each output that says nothing about the layers before it."""
+    wiring, random = subject.wiring, np.random.RandomState(2)
+    found, dead = _outputs(subject, inputs), {}
+    responsive = []
+    for blob, x in found.items():
+        layers = wiring.leading_to(blob)
+        is_metric = layers[-1].type.endswith("Accuracy")  # 0 is usual on seeded labels
+        if is_metric or not _sees_values(blob, layers, pictures):
+            continue
+        if reason := _lifeless(layers[-1], blob, x):
+            dead[blob.name] = reason
+        elif not any(map(flips.chooses, layers[-1:])):
+            responsive.append(blob)
+    if responsive and not dead:
+        other = dict(inputs)
+        for name, _ in pictures:
+            x = np.nan_to_num(inputs[name])
+            low, high = float(x.min()), float(x.max())
+            noise = random.uniform(low, high if high > low else low + 1, x.shape)
+            other[name] = np.asarray(noise, np.float32)
+        for blob, x in _outputs(subject, other).items():
+            if blob in responsive and compare(found[blob], x).error <= TOLERANCE:
+                dead[blob.name] = "does not change with the input"
+    return dead
+
+
+def _sees_values(blob: Blob, layers: list[Layer], pictures: Sequence[Blob]) -> bool:
+    """Whether a blob is computed from a picture's values, and not only from its size."""
+    touched = set(pictures)
+    for layer in layers:
+        if touched.intersection(layer.bottoms) and "PriorBox" not in layer.type:
+            touched.update(layer.tops)
+    return blob in touched and blob not in pictures
+
+
+def _lifeless(layer: Layer, blob: Blob, x: Array) -> str | None:
+    if flips.found_nothing(layer, x):
+        return "holds no detection"
+    if not np.isfinite(x).all():
+        return "holds NaN or infinity"
+    if x.size > max(x.shape[:1], default=1) and x.min() == x.max():
+        return f"is {x.min():g} everywhere"
+    sizes = np.abs(x)
+    at_one = np.abs(sizes - 1) <= TOLERANCE
+    if at_one.any() and (at_one | (sizes <= TOLERANCE)).all():
+        return None if flips.chooses(layer, blob) else "is saturated"
+    return None
+
+
+def _outputs(subject: Subject, inputs: Inputs) -> dict[Blob, Array]:
+    found = {}
+
+    def see(stop: Stop, value: Tensor) -> Tensor:
+        if stop.returned:
+            found[stop.blob] = as_array(value)
+        return value
+
+    try:
+        subject.run(inputs, see)
+    except Crash:  # the comparison will trace it to its layer
+        return {}
+    return found
