@@ -9,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 from caffe2torch.cli.common import PATH, net_parameters
+from caffe2torch.errors import ConversionError, listing
 from caffe2torch.options import Options
 
 DTYPES = ("float32", "float64", "tf32", "float16", "bfloat16")
@@ -135,6 +136,11 @@ def _with_recorded(options: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     source = click.get_current_context().get_parameter_source
     recorded = recorded_options(folder)
+    # A plug-in is code, so only the user may name one to run.
+    if (plugins := recorded.pop("plugins")) and not options["plugins"]:
+        raise ConversionError(
+            f"{folder} was converted with {listing(plugins)}. Give each with --plugin."
+        )
     given = {k: v for k, v in options.items() if source(k) != ParameterSource.DEFAULT}
     shapes = {**recorded["input_shapes"], **options["input_shapes"]}
     return {**options, **recorded, **given, "input_shapes": shapes}

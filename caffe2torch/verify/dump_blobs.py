@@ -5,7 +5,6 @@
 It runs on Python 2.7 and 3, with any fork's pycaffe.
 """
 
-# ruff: noqa: UP
 # mypy: ignore-errors
 import argparse
 import collections
@@ -74,8 +73,7 @@ def load(spec, args):
             net = caffe.Net(file.name, phase, **({"level": level} if level else {}))
         else:  # before 2015, the phase was global
             getattr(caffe, "set_phase_" + args.phase)()
-            net = caffe.Net(file.name, args.weights)
-            return net
+            return caffe.Net(file.name, args.weights)
     finally:
         os.remove(file.name)
     if args.weights:
@@ -86,9 +84,9 @@ def load(spec, args):
 def tops_by_layer(net, spec):
     """Each layer's tops. The splits that Caffe inserts have none that matter."""
     if hasattr(net, "_top_ids"):
-        names, splits = list(map(text, net.blobs)), range(len(net._layer_names))
-        tops = [[names[i] for i in net._top_ids(at)] for at in splits]
-        declared = set(top for layer in layers_of(spec) for top in layer.top)
+        names, places = list(map(text, net.blobs)), range(len(net._layer_names))
+        tops = [[names[i] for i in net._top_ids(at)] for at in places]
+        declared = {top for layer in layers_of(spec) for top in layer.top}
         return [[top for top in each if top in declared] for each in tops]
     waiting = collections.defaultdict(list)
     for layer in layers_of(spec):
@@ -98,7 +96,7 @@ def tops_by_layer(net, spec):
 
 def run(net, spec, inputs):
     """Yield keys and values, layer by layer, before a later layer overwrites them."""
-    blobs = dict((text(name), blob) for name, blob in net.blobs.items())
+    blobs = {text(name): blob for name, blob in net.blobs.items()}
     random, writes = np.random.RandomState(0), collections.Counter()
     for name in inputs or map(text, net.inputs):
         data = blobs[name].data
@@ -113,7 +111,7 @@ def run(net, spec, inputs):
             continue
         for name in tops:
             writes[name] += 1
-            yield "step/%d/%s" % (writes[name], name), blobs[name].data
+            yield "step/" + str(writes[name]) + "/" + name, blobs[name].data
 
 
 def main():
@@ -121,12 +119,11 @@ def main():
     if args.gpu:
         caffe.set_mode_gpu()
     spec, inputs = caffe_pb2.NetParameter(), {}
-    with open(args.prototxt, encoding="utf-8", errors="replace") as file:
-        source = file.read()
-    text_format.Merge(source if bytes is not str else source.encode("utf-8"), spec)
+    with open(args.prototxt, "rb") as file:
+        text_format.Merge(text(file.read()).encode("utf-8"), spec)
     if args.inputs:
         saved = np.load(args.inputs, allow_pickle=False)
-        inputs = dict((text(k)[6:], saved[k]) for k in saved.files if k[:6] == "input/")
+        inputs = {text(k)[6:]: saved[k] for k in saved.files if k[:6] == "input/"}
         declare(spec, inputs, set(saved["wanted"]) if "wanted" in saved.files else None)
     net = load(spec, args)
     partial = args.out + ".part"

@@ -20,8 +20,6 @@ def is_random(layer: Layer) -> bool:
         return training or bool(fields.dropout_param.get("sample_weights_test"))
     if layer.type == "Pooling":
         return training and fields.pooling_param.pool == "STOCHASTIC"
-    if layer.type == "DummyData":
-        return any(f.type != "constant" for f in fields.dummy_data_param.data_filler)
     is_dropout = layer.kind.endswith("SpatialDropoutLayer")
     return is_dropout and "TRAIN" in fields.python_param.param_str
 

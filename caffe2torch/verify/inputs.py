@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.graph import Shape
 from caffe2torch.layers.blobs import BlobSupply
 from caffe2torch.layers.build import build_graph
+from caffe2torch.pictures import read_picture
 from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.caffemodel import Array, read_blob
 from caffe2torch.reader.net import Blob, Layer
@@ -68,27 +69,19 @@ class InputMaker:
                 f"{taken or 'none'}. Leave it out, or give the inputs with --against."
             )
         for blob in fitting:
-            inputs[blob.name] = read_picture(
-                path, shapes[blob], self.wiring.makers[blob]
-            )
+            inputs[blob.name] = _picture(path, shapes[blob], self.wiring.makers[blob])
         return inputs
 
 
-def read_picture(path: Path, shape: Shape, layer: Layer) -> Array:
-    """BGR or grey, 0..255, at the declared size, as the layer's transform_param says."""
+def _picture(path: Path, shape: Shape, layer: Layer) -> Array:
+    """BGR or grey in 0..255 at the declared size, then the layer's mean and scale."""
     batch, channels, height, width = shape
-    try:
-        with Image.open(path) as file:
-            picture = ImageOps.exif_transpose(file)
-            if picture.mode.startswith("I"):  # Pillow would clip 16 bits, not scale
-                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-            picture = picture.convert("RGB" if channels == 3 else "L")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise ConversionError(f"Cannot read the picture {path}: {cause}.") from None
+    picture = Image.fromarray(read_picture(path)).convert(
+        "RGB" if channels > 1 else "L"
+    )
     pixels = np.atleast_3d(picture.resize((width, height), Image.Resampling.BILINEAR))
     planes = pixels.transpose(2, 0, 1)[::-1]
-    # Batch statistics over equal pictures would have no spread, so every other is mirrored.
+    # Every other one is mirrored, or batch statistics could have no spread.
     samples = [planes[..., :: -1 if at % 2 else 1] for at in range(batch)]
     return _transformed(np.stack(samples), layer)
 

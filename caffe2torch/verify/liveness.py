@@ -44,7 +44,7 @@ def dead_outputs(
 
 
 def _sees_values(blob: Blob, layers: list[Layer], pictures: Sequence[Blob]) -> bool:
-    """Whether a blob is computed from a picture's values, and not only from its size."""
+    """Whether a blob is computed from a picture's values, not only from its size."""
     touched = set(pictures)
     for layer in layers:
         if touched.intersection(layer.bottoms) and "PriorBox" not in layer.type:

@@ -59,7 +59,7 @@ def dump_with(
                 [
                     f"{python} wrote no dump, and ended with status {done.returncode}:",
                     *lines[-SHOWN_LINES:],
-                    "It must be able to `import caffe`, in the fork that this net is for.",
+                    "It needs the pycaffe of the fork that this net is for.",
                 ]
             )
         )

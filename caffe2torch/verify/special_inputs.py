@@ -9,6 +9,7 @@ from caffe2torch.graph import Shape
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.net import Blob, Layer
 from caffe2torch.reader.weights import SavedWeights
+from caffe2torch.verify.flips import holds_indices
 from caffe2torch.verify.wiring import Wiring
 
 MOST_CLASSES = 256  # whole numbers are exact up to here, even in bfloat16
@@ -19,7 +20,7 @@ _CLASSIFIERS = (
 )
 _PROPOSERS = ("Proposal", "rpn.proposal_layer.ProposalLayer")
 _RECURRENT = ("LSTM", "RNN", "ConvLSTM")
-_UNPOOLERS = ("Upsample", "Unpooling")
+_UNPOOLERS = ("Upsample", "Unpooling", "UNPOOLING")
 # What a layer expects of a bottom, by its kind and the bottom's position. The order is
 # from the strictest need to the mildest.
 _NEEDS: dict[str, tuple[tuple[str, int], ...]] = {
@@ -76,11 +77,12 @@ def _uses(
             needs = [_NEED_OF.get((layer.kind, place)) for place in places]
             if need := needs[0] or needs[1]:
                 yield need, layer
-            elif (at == 0 or layer.type in _JOINS) and not weights.of(layer):
-                if not layer.type.startswith(_MAKES_VALID):
-                    carrying.update(
-                        layer.tops if layer.type != "Pooling" else layer.tops[:1]
-                    )
+            elif (at == 0 or layer.type in _JOINS) and _passes_on(layer, weights):
+                carrying.update(t for t in layer.tops if not holds_indices(layer, t))
+
+
+def _passes_on(layer: Layer, weights: SavedWeights) -> bool:
+    return not (weights.of(layer) or layer.type.startswith(_MAKES_VALID))
 
 
 def _draw(

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from caffe2torch.emit.manifest import FORMAT, MANIFEST_FILE, Manifest, build_manifest
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.loading import execute, instantiate
+from caffe2torch.options import Options
 from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.net import Layer
@@ -81,20 +82,9 @@ def open_subject(
 
 
 def recorded_options(folder: Path) -> dict[str, Any]:
-    """The options that a folder was converted with. Never plug-ins, which are code."""
+    """The options that a folder was converted with. Plug-ins are only named."""
     with _reading(folder) as manifest:
-        decisions = manifest["dialect"]["decisions"].values()
-        asked = any(decision["reason"] == "as asked" for decision in decisions)
-        return {
-            "phase": str(manifest["phase"]),
-            "outputs": list(manifest["outputs"].keys()),
-            "input_shapes": {
-                name: [int(size) for size in entry["shape"]]
-                for name, entry in manifest["inputs"].items()
-            },
-            "dialect": str(manifest["dialect"]["name"]) if asked else None,
-            "init_missing": bool(manifest["initialized"]),
-        }
+        return Options(**manifest["options"]).record()
 
 
 @contextmanager
@@ -162,7 +152,7 @@ def _load(folder: Path) -> nn.Module:
     path = folder / "model.py"
     try:
         model = execute(path.read_text("utf-8-sig"), str(path.resolve())).load()
-    except (Exception, SystemExit) as error:  # the user's code may raise anything
+    except (Exception, SystemExit) as error:  # noqa: BLE001, for it is the user's code
         raise ConversionError(
             f"Cannot load the model in {folder}. {type(error).__name__}: {error}\n"
             "Repair model.py or its weights, or convert again."

@@ -14,7 +14,7 @@ from caffe2torch.graph import Shape
 from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.net import Blob, Layer, Net
-from caffe2torch.reference.forward import Context, compute, formulas
+from caffe2torch.reference.forward import Context, compute, has_reference
 from caffe2torch.verify.flips import is_random
 from caffe2torch.verify.probes import Stop
 from caffe2torch.verify.subject import Inputs, Subject
@@ -50,8 +50,8 @@ class Reference(Truth):
     def value(self, blob: Blob) -> Array | None:
         if blob not in self.live:
             for layer in self.wiring.leading_to(blob, self.live):
-                known = layer.kind in formulas() and not is_random(layer)
-                if known and all(bottom in self.live for bottom in layer.bottoms):
+                ready = all(bottom in self.live for bottom in layer.bottoms)
+                if ready and self._knows(layer):
                     self._compute(layer)
         found = self.live.get(blob)
         self._release(blob)
@@ -60,6 +60,9 @@ class Reference(Truth):
     def adopt(self, blob: Blob, value: Array) -> bool:
         self.live[blob] = value.copy()
         return True
+
+    def _knows(self, layer: Layer) -> bool:
+        return has_reference(layer, self.conversion.dialect) and not is_random(layer)
 
     def _compute(self, layer: Layer) -> None:
         saved = self.conversion.weights.of(layer)
@@ -110,7 +113,7 @@ class Dump(Truth):
         if x.ndim != len(declared) or other_channels or not x.size:
             raise ConversionError(
                 f"{self.path} has a {dimensions(x.shape)} input {blob.name!r}, where "
-                f"the net takes {dimensions(declared)}. Save the blob as Caffe holds it."
+                f"the net takes {dimensions(declared)}. Save it as Caffe holds it."
             )
         return x
 

@@ -51,8 +51,8 @@ def headline(report: Report) -> str:
     if unchecked := _keys(report.having("unchecked")):
         return f"No layer differs, but these are unchecked: {listing(unchecked)}."
     own = max((row.own_error or 0 for row in report.having("agrees")), default=0)
-    tolerance = report.precision.tolerance
-    return f"Every layer agrees: the largest own error is {own:.1e}, within {tolerance:.0e}."
+    limit = f"within {report.precision.tolerance:.0e}"
+    return f"Every layer agrees: the largest own error is {own:.1e}, {limit}."
 
 
 def details(report: Report) -> Iterator[str]:

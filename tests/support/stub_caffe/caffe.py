@@ -1,0 +1,49 @@
+"""The part of pycaffe that the dump script uses, computed by the NumPy reference.
+
+As in Caffe, a blob has one array, which a layer that works in place overwrites. It has
+no `_top_ids`, as old forks have none.
+"""
+
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+
+from caffe2torch.options import Options
+from caffe2torch.pipeline import prepare
+from caffe2torch.reader.files import open_file
+from caffe2torch.reader.schema import message_class
+from caffe2torch.reader.weights import SavedWeights
+from caffe2torch.reference.forward import Context, compute
+
+TRAIN, TEST = "train", "test"
+sys.modules["caffe.proto"] = SimpleNamespace(
+    caffe_pb2=SimpleNamespace(NetParameter=message_class("NetParameter"))
+)
+
+
+class Net:
+    def __init__(self, prototxt, phase):
+        self.done = prepare(prototxt, None, Options(phase=phase, init_missing=True))
+        graph = self.done.tree.graph
+        self.inputs = [value.name for value in graph.inputs]
+        self.blobs = {
+            value.name: SimpleNamespace(data=np.zeros(value.shape, np.float32))
+            for value in graph.inputs
+        }
+        self.layers = [layer for layer in self.done.net.layers if layer.bottoms]
+        self._layer_names = [layer.name for layer in self.layers]
+        for layer in self.layers:
+            for top in layer.tops:
+                self.blobs.setdefault(top.name, SimpleNamespace(data=None))
+
+    def copy_from(self, path):
+        saved = SavedWeights(self.done.net, open_file(path))
+        self.done.weights.blobs.update(saved.blobs)
+
+    def _forward(self, start, end):
+        for layer in self.layers[start : end + 1]:
+            context = Context(layer, self.done.weights.of(layer), self.done.dialect)
+            tops = compute(context, [self.blobs[b.name].data for b in layer.bottoms])
+            for top, value in zip(layer.tops, tops, strict=True):
+                self.blobs[top.name].data = value
