@@ -147,7 +147,7 @@ def test_caffe_gets_our_inputs_in_place_of_its_data_layers(nets, caffe_python):
         + layer("Pooling", "pool", "score", fields="pooling_param { kernel_size: 8 }")
         + layer("SoftmaxWithLoss", "loss", "pool", "label")
     )
-    files = nets.files(text, input_shapes={"data": (3, 3, 8, 8)})
+    files = nets.files(text, input_shapes={"data": (3, 3, 8, 8)}, outputs=["loss"])
     shape = ("--input-shape", "data=3,3,8,8", "--output", "loss")
     report = verified(*files, *shape, "--caffe-python", caffe_python)
     assert statuses(report)["loss"] == "agrees"

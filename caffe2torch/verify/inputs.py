@@ -79,8 +79,8 @@ def _picture(path: Path, shape: Shape, layer: Layer) -> Array:
     picture = Image.fromarray(read_picture(path)).convert(
         "RGB" if channels > 1 else "L"
     )
-    pixels = np.atleast_3d(picture.resize((width, height), Image.Resampling.BILINEAR))
-    planes = pixels.transpose(2, 0, 1)[::-1]
+    picture = picture.resize((width, height), Image.Resampling.BILINEAR)
+    planes = np.atleast_3d(np.array(picture)).transpose(2, 0, 1)[::-1]
     # Every other one is mirrored, or batch statistics could have no spread.
     samples = [planes[..., :: -1 if at % 2 else 1] for at in range(batch)]
     return _transformed(np.stack(samples), layer)

@@ -147,7 +147,7 @@ def _worse(old: Difference | None, new: Difference) -> Difference:
 
 def _like(value: Tensor, array: Array) -> Tensor:
     """A tensor of the array's values, with the type, device and layout of `value`."""
-    new = torch.from_numpy(np.require(array, requirements="CW"))
+    new = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     if new.shape == value.shape or new.numel() == value.numel() == 1:
         return torch.empty_like(value).copy_(new.reshape(value.shape))
     return new.to(value, copy=True)

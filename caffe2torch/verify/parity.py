@@ -53,7 +53,8 @@ def check_parity(
             truth = Dump(path, conversion.net, wiring)
         rows = judge(subject, truth, inputs)
         first = next((row for row in rows if row.status == "differs"), None)
-        suspects, notes = [], []
+        suspects: list[Layer] = []
+        notes: list[str] = []
         if first:
             narrower = None
             if isinstance(truth, Dump):
