@@ -76,7 +76,8 @@ class PermutohedralLattice:
 
     def blur(self, x: Tensor) -> Tensor:
         shares = list(zip(self.corners.T, self.weights.T[..., None], strict=True))
-        values = self.weights.new_zeros(self.count, x.shape[1])
+        wide = torch.promote_types(x.dtype, self.weights.dtype)
+        values = x.new_zeros(self.count, x.shape[1], dtype=wide)
         for corner, weight in shares:
             values = values.index_add(0, corner, weight * x)
         for ahead, behind in self.neighbours:
