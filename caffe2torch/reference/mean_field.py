@@ -16,9 +16,10 @@ def _simplices(features: Array) -> tuple[Array, Array]:
     It works in float32 like Caffe, since rounding decides which corners those are.
     """
     d, pixels = features.shape
+    deviation = float(np.float32((d + 1) * np.sqrt(2 / 3)))
     lifted = np.zeros((d + 1, pixels), np.float32)
     for j in range(d, 0, -1):
-        term = features[j - 1] * np.float32((d + 1) * np.sqrt(2 / 3 / (j * j + j)))
+        term = features[j - 1] * np.float32(deviation / np.sqrt(j * j + j))
         lifted[j] -= j * term
         lifted[:j] += term
     base = (d + 1) * np.rint(lifted / (d + 1)).astype(int)

@@ -23,9 +23,10 @@ def enclosing_simplices(features: Tensor) -> tuple[Tensor, Tensor]:
     """The d + 1 lattice points around each row of d features, and their weights."""
     d = features.shape[1]
     size = d + 1
+    spread = float(torch.tensor(size * math.sqrt(2 / 3)))  # rounded as in Caffe
     columns, total = [], torch.zeros_like(features[:, 0])
     for j in range(d, 0, -1):  # onto the plane where d + 1 coordinates sum to 0
-        scaled = features[:, j - 1] * (size * math.sqrt(2 / 3 / j / (j + 1)))
+        scaled = features[:, j - 1] * (spread / math.sqrt(j * (j + 1)))
         columns.append(total - j * scaled)
         total = total + scaled
     lifted = torch.stack([total, *reversed(columns)], dim=1)
@@ -64,28 +65,32 @@ class PermutohedralLattice:
         )
         points = corners.new_empty(self.count, size).index_put((numbers,), corners)
         steps = size * torch.eye(size, dtype=torch.long, device=points.device) - 1
-        self.neighbours = [self.pair_up(points, points + step) for step in steps]
+        self.lines = [self.line_up(points, points + step) for step in steps]
         self.total = self.blur(features.new_ones(pixels, 1)) + 1e-20
 
-    def pair_up(self, points: Tensor, moved: Tensor) -> tuple[Tensor, Tensor]:
-        """The number of the point one step ahead of each, and one step behind."""
+    def line_up(self, points: Tensor, moved: Tensor) -> Tensor:
+        """For each point, the numbers of the one behind, itself and the one ahead."""
         old, new = number_rows(torch.cat([points, moved])).chunk(2)
         own = torch.arange(self.count, device=points.device)
         nowhere = own.new_full((2 * self.count,), self.count)
-        return nowhere.scatter(0, old, own)[new], nowhere.scatter(0, new, own)[old]
+        behind, ahead = nowhere.scatter(0, new, own), nowhere.scatter(0, old, own)
+        lines = torch.stack([behind[old], own, ahead[new]], dim=1)
+        return F.pad(lines, (0, 0, 0, 1), value=self.count)
 
     def blur(self, x: Tensor) -> Tensor:
-        shares = list(zip(self.corners.T, self.weights.T[..., None], strict=True))
-        wide = torch.promote_types(x.dtype, self.weights.dtype)
-        values = x.new_zeros(self.count, x.shape[1], dtype=wide)
-        for corner, weight in shares:
-            values = values.index_add(0, corner, weight * x)
-        for ahead, behind in self.neighbours:
-            padded = F.pad(values, (0, 0, 0, 1))
-            values = values + (padded[ahead] + padded[behind]) / 2
-        return torch.stack([weight * values[corner] for corner, weight in shares]).sum(
-            0
-        )
+        weights = self.weights.to(torch.promote_types(x.dtype, torch.float32))
+        values = weights.new_zeros(self.count + 1, x.shape[1])
+        for corner, weight in zip(self.corners.T, weights.T, strict=True):
+            values.index_add_(0, corner, weight[:, None] * x)
+        taps = weights.new_tensor([0.5, 1, 0.5]).repeat(len(values), 1)
+        for rows, factors in [
+            *((n, taps) for n in self.lines),
+            (self.corners, weights),
+        ]:
+            values = F.embedding_bag(
+                rows, values, mode="sum", per_sample_weights=factors
+            )
+        return values
 
     def __call__(self, x: Tensor) -> Tensor:
         return (self.blur(x) / self.total).to(x.dtype)
