@@ -114,21 +114,11 @@ class AdaptingBatchNorm(SummingBatchNorm):
 class RestartingBatchNorm(BiasedBatchNorm):
     """Batch norm as NVCaffe trains it: its first two batches replace the statistics."""
 
-    batches_seen: Tensor
-
-    def __init__(
-        self,
-        num_features: int,
-        eps: float = 1e-5,
-        momentum: float = 0.001,
-        affine: bool = True,
-        always_batch: bool = False,
-    ) -> None:
-        super().__init__(num_features, eps, momentum, affine, always_batch)
-        self.register_buffer("batches_seen", torch.tensor(0), persistent=False)
+    copies_left = 2
 
     def track(self, mean: Tensor, unbiased_variance: Tensor, count: int) -> None:
-        share = torch.where(self.batches_seen.add_(1) > 2, self.momentum, 1).to(mean)
+        share = 1.0 if self.copies_left else self.momentum
+        self.copies_left = max(self.copies_left - 1, 0)
         self.running_mean.lerp_(mean, share)
         self.running_var.lerp_(unbiased_variance * (1 - 1 / count), share)
 
