@@ -1,6 +1,7 @@
 """What `convert` prints when it is done."""
 
 import keyword
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from caffe2torch.emit.model_file import output_kinds
 from caffe2torch.emit.printer import string
 from caffe2torch.errors import dimensions, listing, printable
 from caffe2torch.pipeline import Conversion
+from caffe2torch.reader.layer import DATA
 
 
 def summary(conversion: Conversion, folder: Path) -> str:
@@ -19,12 +21,7 @@ def summary(conversion: Conversion, folder: Path) -> str:
         for name, kind in output_kinds(graph).items()
     ]
     rows += [("dialect", line) for line in dialect.describe()]
-    if conversion.initialized:
-        rows.append(
-            ("untrained", listing(layer.key for layer in conversion.initialized))
-        )
-    if conversion.weights.unused:
-        rows.append(("unused", f"the saved {listing(conversion.weights.unused)}"))
+    rows += [(label, text) for label, text in _notes(conversion) if text]
     lines = [
         f"Wrote {folder}: {len(graph.tops)} layers, {count:,} weights",
         *(f"  {label:10}{text}" for label, text in rows),
@@ -33,6 +30,26 @@ def summary(conversion: Conversion, folder: Path) -> str:
         *(f"  {line}" for line in _load_lines(folder)),
     ]
     return "\n".join(map(printable, lines))
+
+
+def _notes(conversion: Conversion) -> Iterator[tuple[str, str]]:
+    """Where the model is not simply the files' net with the files' weights."""
+    net, saved, graph = conversion.net, conversion.weights, conversion.tree.graph
+    if net.file is saved.file:
+        yield "net", "the one in the caffemodel, as it was trained"
+    if any(layer.kind == DATA for layer in graph.tops):
+        yield "data", "its data layers are inputs, which take prepared values"
+    if any(
+        net.fields.get(f"default_forward_{x}", "FLOAT") != "FLOAT"
+        for x in ("type", "math")
+    ):
+        yield "precision", "float32, though the net asks NVCaffe for another"
+    filled = conversion.initialized
+    yield "bilinear", listing(layer.key for layer in filled if layer in saved.bilinear)
+    yield "untrained", listing(one.key for one in filled if one not in saved.bilinear)
+    left_out = (layer.key for layer in saved.counts if layer not in graph.tops)
+    if unused := listing([*saved.unused, *left_out]):
+        yield "unused", f"the saved {unused}"
 
 
 def _load_lines(folder: Path) -> list[str]:

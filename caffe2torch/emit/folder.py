@@ -3,9 +3,12 @@
 import hashlib
 import json
 import shutil
+import signal
+import sys
 import tempfile
-from collections.abc import Callable, Collection
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from caffe2torch.emit.manifest import MANIFEST_FILE, Manifest
@@ -18,12 +21,24 @@ Writer = Callable[[Path], Manifest]
 def write_folder(folder: Path, fill: Writer, force: bool) -> None:
     """`fill` writes all but the manifest into the empty folder that it is given."""
     try:
-        _write(folder.resolve(), fill, force)
+        with _unwinding_on_sigterm():
+            _write(folder.resolve(), fill, force)
     except OSError as error:
         raise ConversionError(
             f"Cannot write {printable(folder)}: {error.strerror or error}. "
             "Make room, or choose another folder with -o."
         ) from None
+
+
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM ends Python on the spot, with the scratch folder in place."""
+    with ExitStack() as restore:
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            restore.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        yield
 
 
 def _write(folder: Path, fill: Writer, force: bool) -> None:

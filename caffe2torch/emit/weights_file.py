@@ -6,6 +6,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from caffe2torch.layers.blobs import check_finite
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.structure.tree import Tree
 
@@ -16,11 +17,7 @@ def state_arrays(tree: Tree) -> dict[str, Array]:
     for key, weight in tree.weights.items():
         with np.errstate(over="ignore"):
             array = arrays[key] = np.require(weight.array, np.float32, "C")
-        if not np.isfinite(array).all():
-            raise weight.layer.error(
-                "has weights that are NaN or infinite: training diverged, or the file "
-                "is damaged. Use an earlier snapshot, or download it again."
-            )
+        check_finite(weight.layer, array)
     return arrays
 
 

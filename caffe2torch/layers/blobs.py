@@ -1,20 +1,22 @@
 """Hands each layer its blobs, and accounts for those that are missing or do not fit."""
 
 import math
-from itertools import dropwhile
 
 import numpy as np
 
 from caffe2torch.dialects import Dialect
-from caffe2torch.errors import ConversionError, dimensions, listing
+from caffe2torch.errors import dimensions
 from caffe2torch.graph import Shape, Weight
 from caffe2torch.layers.fillers import run_filler
-from caffe2torch.reader.caffemodel import Array
+from caffe2torch.layers.missing import missing_weights
+from caffe2torch.reader.caffemodel import MAX_AXES, Array, unpadded
 from caffe2torch.reader.layer import Layer, LayerError
 from caffe2torch.reader.message import Message
 from caffe2torch.reader.weights import SavedWeights, slot
 
 MAX_VALUES = 2**31 - 1  # in one blob; Caffe's own limit
+MAX_FILLED = 2**28  # in all the blobs that fillers make for one net
+_SMALL = 16
 
 
 class BlobMismatch(LayerError):
@@ -32,7 +34,10 @@ class BlobSupply:
         self.saved = saved
         self.dialect = dialect
         self.init_missing = init_missing
-        self.missing: dict[Layer, None] = {}  # an ordered set
+        self.missing: dict[Layer, None] = {}  # an ordered set of all that were filled
+        self._lacking: dict[Layer, None] = {}  # those that need --init-missing
+        self._filled = 0
+        self._shared: dict[str, tuple[Layer, Shape, tuple[float, ...]]] = {}
 
     def take(
         self,
@@ -42,57 +47,146 @@ class BlobSupply:
         filler: Message | None,
         fill: float,
     ) -> Weight:
-        if not 0 < math.prod(shape) <= MAX_VALUES:
-            raise layer.error(
-                f"would have a blob of {dimensions(shape)}. A blob holds from 1 to "
-                f"{MAX_VALUES} values: check the layer's sizes."
-            )
+        check_size(layer, "a blob", shape)
         key = slot(layer, index)
-        array = self.saved.blobs.get(key)
-        if array is None:
-            self.missing[layer] = None
-            array = np.broadcast_to(np.float32(fill), shape)
-            if filler is not None and self.init_missing:
-                array = run_filler(layer, index, filler, shape, self.dialect)
-            # Layers that share the blob, and the reference, must see the same values.
-            self.saved.blobs[key] = array
-        self._check_shape(layer, index, array, shape)
+        if key not in self.saved.blobs:
+            self._fill(layer, index, shape, filler, fill)
+        array = self.saved.blobs[key]
         specs = layer.fields.param[index : index + 1]
-        multipliers = [m for spec in specs for m in (spec.lr_mult, spec.decay_mult)]
+        multipliers = tuple(m for one in specs for m in (one.lr_mult, one.decay_mult))
+        loose = False
+        if isinstance(key, str):
+            loose = any(s.share_mode == "PERMISSIVE" for _, s in self.saved.users[key])
+            if key not in self._shared:
+                self._shared[key] = layer, shape, self._multipliers(key)
+            owner, owners_shape, multipliers = self._shared[key]
+            if shape != owners_shape:
+                self._check_sharing(layer, index, shape, owner, owners_shape)
+                key = layer.key, index  # one Parameter has one shape
+        if not (loose and array.size == math.prod(shape)):
+            self._check_shape(layer, index, array, shape)
+        if array.size <= _SMALL:  # these may reach the state dict only as a divisor
+            check_finite(layer, array)
         return Weight(array.reshape(shape), layer, key, *multipliers)
+
+    def _fill(
+        self,
+        layer: Layer,
+        index: int,
+        shape: Shape,
+        filler: Message | None,
+        fill: float,
+    ) -> None:
+        # Layers that share the blob, and the reference, must see the same values.
+        key = slot(layer, index)
+        with np.errstate(over="ignore"):
+            self.saved.blobs[key] = np.broadcast_to(np.float32(fill), shape)
+        self.missing[layer] = None
+        kind = "constant" if filler is None else filler.type
+        # A fixed bilinear kernel, with its constant bias, is often left out on purpose.
+        if kind == "bilinear" and index == 0:
+            self.saved.bilinear[layer] = None
+        elif kind != "constant" or layer not in self.saved.bilinear:
+            self._lacking[layer] = None
+            self.saved.bilinear.pop(layer, None)
+        self._filled += math.prod(shape)
+        if self._filled > MAX_FILLED:
+            raise layer.error(
+                f"has no saved weights for its blob of {dimensions(shape)}, and "
+                f"fillers make at most {MAX_FILLED:,} values for a net, the limit. "
+                "Give the matching caffemodel, or check the layer's sizes."
+            )
+        if filler is not None and (self.init_missing or layer not in self._lacking):
+            self.saved.blobs[key] = run_filler(
+                layer, index, filler, shape, self.dialect
+            )
+
+    def _multipliers(self, name: str) -> tuple[float, ...]:
+        """A shared blob's `lr_mult` and `decay_mult`, which any user may give."""
+        chosen = []
+        for field in ("lr_mult", "decay_mult"):
+            users = self.saved.users[name]
+            given = {spec.get(field): layer for layer, spec in users if spec.has(field)}
+            if len(given) > 1:
+                first, second, *_ = given.values()
+                raise second.error(
+                    f"shares {name!r} with {first.name!r}, but gives it another "
+                    f"{field}. Give it once."
+                )
+            chosen.append(next(iter(given), 1.0))
+        return tuple(chosen)
+
+    def _check_sharing(
+        self, layer: Layer, index: int, shape: Shape, owner: Layer, owners_shape: Shape
+    ) -> None:
+        spec = layer.fields.param[index]
+        cause = (
+            f"shares {spec.name!r} with {owner.name!r}, but needs it to be "
+            f"{dimensions(shape)}, not {dimensions(owners_shape)}."
+        )
+        if spec.share_mode == "STRICT" or math.prod(shape) != math.prod(owners_shape):
+            error = layer.error(f"{cause} Give each a name of its own.")
+            raise BlobMismatch(str(error), layer, shape, owners_shape)
+        if self.saved.net.phase == "train":
+            raise layer.error(
+                f"{cause} One Parameter cannot train in two shapes. Convert it at "
+                "phase test, or give each a name of its own."
+            )
 
     def _check_shape(
         self, layer: Layer, index: int, array: Array, shape: Shape
     ) -> None:
-        # Old files pad every blob to four axes, with 1s at the front.
-        found, needed = (list(dropwhile((1).__eq__, s)) for s in (array.shape, shape))
-        if found != needed:
+        if unpadded(array.shape) != unpadded(shape):
             error = layer.error(
                 f"needs blob {index} to be {dimensions(shape)}, but it is "
-                f"{dimensions(array.shape)} in {self.saved.file}. Use the prototxt "
-                "that came with these weights, or rename the layer to train it anew."
+                f"{dimensions(array.shape)} in {self._origin}. {self._remedy(layer)}"
             )
             raise BlobMismatch(str(error), layer, shape, array.shape)
 
     def check_count(self, layer: Layer, taken: int) -> None:
+        layer.fields.ignore("blobs")  # the reader has taken them
         saved = self.saved.counts.get(layer, taken)
         if saved != taken:
             raise layer.error(
-                f"has {taken} blobs, but {self.saved.file} holds {saved} for it. Use "
-                "the prototxt that came with these weights."
+                f"has {taken} blobs, but {self._origin} holds {saved} for it. "
+                + self._remedy(layer)
             )
 
+    @property
+    def _origin(self) -> object:
+        return self.saved.file or self.saved.net.file
+
+    def _remedy(self, layer: Layer) -> str:
+        namesakes = (one for one in self.saved.net.layers if one.name == layer.name)
+        if sum(not one.is_input for one in namesakes) > 1:
+            return (
+                "Its name is repeated, and Caffe loads every saved copy into the first "
+                "layer of a name. Rename the layers, and save the weights again."
+            )
+        return (
+            "Use the prototxt that came with these weights, or rename the layer to "
+            "train it anew."
+        )
+
     def check_complete(self) -> None:
-        if not self.missing or self.init_missing:
-            return
-        names = listing(layer.key for layer in self.missing)
-        if self.saved.file is None:
-            cause = f"No caffemodel was given, and these layers need weights: {names}."
-        else:
-            cause = f"{self.saved.file} has no weights for these layers: {names}."
-        if self.saved.unused:
-            cause += f"\nIts layers that the net lacks: {listing(self.saved.unused)}."
-        raise ConversionError(
-            f"{cause}\nGive the matching caffemodel, or pass --init-missing to start "
-            "those layers, untrained, from the prototxt's fillers."
+        if self._lacking and not self.init_missing:
+            raise missing_weights(self._lacking, self.saved)
+
+
+def check_size(layer: Layer, what: str, shape: Shape) -> None:
+    if len(shape) > MAX_AXES:
+        raise layer.error(f"gives {what} more than {MAX_AXES} axes, the limit.")
+    if min(shape, default=1) < 1 or math.prod(shape) > MAX_VALUES:
+        raise layer.error(
+            f"would have {what} of {dimensions(shape)}. Caffe's limit for a blob is "
+            f"from 1 to {MAX_VALUES:,} values: check the sizes."
+        )
+
+
+def check_finite(layer: Layer, array: Array) -> None:
+    # Unlike `isfinite`, the extremes need no array as large as the blob.
+    if not np.isfinite([array.min(initial=0), array.max(initial=0)]).all():
+        raise layer.error(
+            "has weights that are NaN or infinite: training diverged, or the file "
+            "is damaged. Use an earlier snapshot, or download it again."
         )

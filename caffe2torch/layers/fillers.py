@@ -2,6 +2,8 @@
 
 import math
 import zlib
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from caffe2torch.graph import Shape
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.message import Message
 from caffe2torch.reader.net import Layer
+
+_CHUNK = 1 << 20  # NumPy draws doubles, so a large blob is filled in parts
 
 
 def run_filler(
@@ -20,32 +24,44 @@ def run_filler(
     fan_in, fan_out = count / rows, count / math.prod(shape[1:2])
     fans = {"FAN_IN": fan_in, "FAN_OUT": fan_out, "AVERAGE": (fan_in + fan_out) / 2}
     fan = fans[filler.variance_norm]
-    values: Array
+    draw: Callable[[int], Array | float]
     match filler.type:
         case "constant":
-            values = np.full(shape, filler.value)
+            draw = partial(np.full, fill_value=filler.value)
         case "uniform":
-            values = filler.min + (filler.max - filler.min) * random.random(shape)
+            draw = partial(_scaled, random.random, filler.max - filler.min, filler.min)
         case "gaussian":
-            values = filler.mean + filler.std * random.standard_normal(shape)
-            if filler.sparse >= 0:
-                values *= random.random(shape) < filler.sparse / rows
+            draw = partial(_scaled, random.standard_normal, filler.std, filler.mean)
         case "positive_unitball":
-            values = random.random((rows, count // rows))
-            values /= values.sum(axis=1, keepdims=True)
+            draw = random.random
         case "xavier":
-            values = random.uniform(-1, 1, shape) * math.sqrt(3 / fan)
+            draw = partial(random.uniform, -math.sqrt(3 / fan), math.sqrt(3 / fan))
         case "msra":
-            values = random.normal(0, math.sqrt(2 / fan), shape)
+            draw = partial(random.normal, 0, math.sqrt(2 / fan))
         case "bilinear":
-            values = _bilinear(layer, shape, dialect)
+            return _bilinear(layer, shape, dialect).astype(np.float32)
         case unknown:
             raise layer.error(
                 f"has the unknown filler {unknown!r}. Use constant, uniform, gaussian, "
                 "positive_unitball, xavier, msra or bilinear.",
                 filler.line,
             )
-    return np.asarray(values, np.float32).reshape(shape)
+    values = np.empty(count, np.float32)
+    with np.errstate(all="ignore"):  # infinities are refused later
+        for part in np.split(values, range(_CHUNK, count, _CHUNK)):
+            part[:] = draw(len(part))
+            if filler.type == "gaussian" and filler.sparse >= 0:
+                part *= random.random(len(part)) < filler.sparse / rows
+    if filler.type == "positive_unitball":
+        by_row = values.reshape(rows, -1)
+        by_row /= by_row.sum(axis=1, keepdims=True)
+    return values.reshape(shape)
+
+
+def _scaled(
+    draw: Callable[[int], Array], scale: float, shift: float, count: int
+) -> Array:
+    return shift + scale * draw(count)
 
 
 def _bilinear(layer: Layer, shape: Shape, dialect: Dialect) -> Array:

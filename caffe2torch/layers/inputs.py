@@ -3,7 +3,7 @@
 from weakref import WeakKeyDictionary
 
 from caffe2torch.graph import Value, module
-from caffe2torch.layers.blobs import BlobSupply
+from caffe2torch.layers.blobs import BlobSupply, check_size
 from caffe2torch.layers.context import LayerContext
 from caffe2torch.layers.declared_shapes import stated_shapes
 from caffe2torch.layers.registry import converts
@@ -22,6 +22,8 @@ def input_layer(layer: LayerContext) -> list[Value]:
     if any(name not in found for name in names):
         found.update(ShapeSearch(layer).shapes())
     stated_shapes(layer.source)
+    for name in names:
+        check_size(layer.source, f"an input {name!r}", found[name])
     return [layer.value(name, found[name]) for name in names]
 
 
@@ -46,6 +48,7 @@ def dummy_data(layer: LayerContext) -> list[Value]:
         )
     tops = []
     for index, (top, shape) in enumerate(zip(layer.source.tops, shapes, strict=True)):
+        check_size(layer.source, "a constant", shape)
         constant = module("Constant", shape, values[index % len(values)])
         part = top.name if len(shapes) > 1 else ""
         tops.append(layer.module(constant, shape=shape, part=part))

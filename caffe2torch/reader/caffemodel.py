@@ -6,7 +6,7 @@ stock Caffe and Interp's in PSPNet. Arrays are views of the mapped file.
 
 import math
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from caffe2torch.reader.prototxt import decode
 
 Array = NDArray[Any]
 MAX_AXES = 32
+MAX_LAYERS = 50_000
 LEGACY_AXES = ("num", "channels", "height", "width")
 
 
@@ -27,6 +28,7 @@ class SavedLayer:
     name: str = ""
     type: str = ""  # empty in V1 files, whose type numbers differ between forks
     blobs: list[Array] = field(default_factory=list)
+    positions: list[int] | None = None  # of the blobs, where the file skips some
     raw: bool = False  # its blobs are in NVCaffe's format
     damaged: bool = False  # a blob's values do not fill its shape
 
@@ -57,18 +59,26 @@ def read_caffemodel(file: SourceFile) -> list[SavedLayer]:
             names = _LAYER_FORMATS.get(_NET.get(number, ""))
             if names and kind == wire.SIZED:
                 layers.append(_layer(data, names))
+                check_layer_count(len(layers), file)
     except wire.WireError as error:
+        fault = "truncated" if isinstance(error, wire.Truncated) else "damaged"
         if not layers:
             raise ConversionError(
-                f"{file} is not a caffemodel, or is cut short in its first layer. "
-                "Check the path, or download it again."
+                f"{file} is {fault} in its first layer. Download or copy it again."
             ) from None
-        fault = "truncated" if isinstance(error, wire.Truncated) else "damaged"
         raise ConversionError(
             f"{file} is {fault}: its last whole layer is {layers[-1].name!r}. "
             "Download or copy it again."
         ) from None
     return layers
+
+
+def check_layer_count(count: int, file: SourceFile) -> None:
+    if count > MAX_LAYERS:
+        raise ConversionError(
+            f"{file} has more than {MAX_LAYERS:,} layers, the limit. Convert the net "
+            "in parts."
+        )
 
 
 def _layer(message: memoryview, names: dict[int, str]) -> SavedLayer:
@@ -133,6 +143,11 @@ def shaped(values: Array, shape: list[int]) -> Array:
     if not fits or values.size != math.prod(shape):
         raise BadBlob
     return values.reshape(shape)
+
+
+def unpadded(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Old files pad every blob to four axes, with 1s at the front."""
+    return tuple(dropwhile((1).__eq__, shape))
 
 
 def _packed(data: memoryview, dtype: str) -> Array:

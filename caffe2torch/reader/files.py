@@ -2,14 +2,18 @@
 
 import hashlib
 import mmap
+import stat
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from threading import Thread
 
 from caffe2torch.errors import ConversionError, printable
 
 AnyPath = str | PathLike[str]
+_WORTH_A_THREAD = 4 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -27,21 +31,45 @@ class SourceFile:
         return f"{self}, line {line}" if line else str(self)
 
     @cached_property
+    def _digest(self) -> Future[str]:
+        digest: Future[str] = Future()
+
+        def compute() -> None:
+            digest.set_result(hashlib.sha256(self.data).hexdigest())
+
+        if len(self.data) < _WORTH_A_THREAD:
+            compute()
+        else:  # a daemon, so that a refusal need not wait for it
+            Thread(target=compute, daemon=True).start()
+        return digest
+
+    def start_hashing(self) -> None:
+        """Let `sha256` be computed beside other work."""
+        self._digest.done()
+
+    @property
     def sha256(self) -> str:
-        return hashlib.sha256(self.data).hexdigest()
+        return self._digest.result()
 
 
 def open_file(path: AnyPath) -> SourceFile:
     path = Path(path)
+    shown = printable(path)
     try:
+        status = path.stat()  # first, since opening a pipe would wait for its writer
+        if stat.S_ISDIR(status.st_mode):
+            raise ConversionError(f"{shown} is a folder. Name a file inside it.")
+        if not stat.S_ISREG(status.st_mode):
+            raise ConversionError(
+                f"{shown} is a pipe or a device. Save its content to a file first."
+            )
+        if not status.st_size:
+            raise ConversionError(f"{shown} is empty. Download or copy it again.")
         with path.open("rb") as file:
-            if not file.peek(1):
-                raise ConversionError(
-                    f"{printable(path)} is empty. Download or copy it again."
-                )
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
         raise ConversionError(
-            f"Cannot read {printable(path)}: {error.strerror}. Check the path."
+            f"Cannot read {shown}: {reason}. Check the path."
         ) from None
     return SourceFile(path, memoryview(data))

@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
-from caffe2torch.errors import ConversionError
+from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.reader.files import SourceFile, open_file
 from caffe2torch.reader.message import Message
 
@@ -38,7 +39,7 @@ class Layer:
             fillers = self.fields.dummy_data_param.data_filler
             if all(filler.type == "constant" for filler in fillers):
                 return self.type
-        if not self.bottoms and self.type.endswith(("Data", "DATA", "Python")):
+        if feeds_data(self.fields):
             return DATA
         if self.type == "Python":
             return f"{self.fields.python_param.module}.{self.fields.python_param.layer}"
@@ -58,11 +59,18 @@ class Layer:
             raise self.error(f"needs a file. {error}") from None
 
     def error(self, cause: str, line: int = 0) -> "LayerError":
-        return LayerError(
-            f"{self.file.at(line or self.fields.line)}: "
-            f"layer {self.name!r} ({self.type}) {cause}",
-            self,
-        )
+        where = self.file.at(line or self.fields.line)
+        text = f"{where}: layer {self.name!r} ({self.type}) {cause}"
+        # A misspelt field shows first as some other fault, such as a missing size.
+        return LayerError(text + ("" if line else self.misspelling()), self)
+
+    def misspelling(self) -> str:
+        """A sentence on the first unknown field that is near a known one, if any."""
+        for message, name in islice(self.fields.strangers(), 8):
+            if hint := did_you_mean(name, message.descriptor.fields_by_name):
+                line = message.entries[name][0].line
+                return f"\nOn line {line} it sets the unknown field {name!r}.{hint}"
+        return ""
 
 
 class LayerError(ConversionError):
@@ -74,6 +82,11 @@ class LayerError(ConversionError):
 
     def __reduce__(self) -> tuple[object, ...]:  # a mapped file cannot be pickled
         return ConversionError, self.args
+
+
+def feeds_data(layer: Message) -> bool:
+    """Whether it is a data layer, of whichever fork."""
+    return not layer.has("bottom") and layer.type.endswith(("Data", "DATA", "Python"))
 
 
 def needed_for(layers: Sequence[Layer], outputs: Iterable[Blob]) -> list[Layer]:

@@ -18,6 +18,8 @@ class Message:
     schema are kept too: read them with `get` or `all`.
     """
 
+    __slots__ = ("_read", "descriptor", "entries", "line")
+
     def __init__(self, descriptor: Any, line: int = 0) -> None:
         self.descriptor = descriptor  # None for a block that the schema lacks
         self.line = line
@@ -83,6 +85,15 @@ class Message:
             for value, _ in entries:
                 if isinstance(value, Message):
                     value.forget_reads()
+
+    def strangers(self) -> Iterator[tuple["Message", str]]:
+        """Each field that the schema lacks, with the known message that holds it."""
+        for name, entries in self.entries.items():
+            if not self.field(name):
+                yield self, name
+            elif isinstance(entries[0].value, Message):
+                for value, _ in entries:
+                    yield from value.strangers()
 
     def unread(self) -> Iterator[tuple["Message", str]]:
         """Each field that is set and was never read, with the message that holds it."""

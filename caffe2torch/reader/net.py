@@ -1,19 +1,25 @@
 """A net as Caffe would set it up: the layers of one phase, wired by blob."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.reader import schema
+from caffe2torch.reader.aliasing import SHARED_MEMORY, with_shared_memory
+from caffe2torch.reader.caffemodel import check_layer_count
 from caffe2torch.reader.files import SourceFile
 from caffe2torch.reader.layer import Blob, Layer, needed_for
 from caffe2torch.reader.legacy import upgrade
 from caffe2torch.reader.message import Message
 from caffe2torch.reader.outputs import default_outputs
 from caffe2torch.reader.prototxt import read_prototxt
+from caffe2torch.reader.rules import State, active_layers
 
 __all__ = ["Blob", "Layer", "Net", "build_net", "read_net"]
+
+_SINK = re.compile("silence|write|output|save|dump|debug|python", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +41,18 @@ class Net:
                     + did_you_mean(name, last)
                 )
         named = [last[name] for name in dict.fromkeys(names or ())]
-        if outputs := named or default_outputs(self.layers, self.phase):
+        if outputs := named or self._default_outputs(last):
             return outputs
         raise ConversionError(
             f"{self.file} has no output blob. Name one with --output BLOB."
         )
+
+    def _default_outputs(self, last: dict[str, Blob]) -> list[Blob]:
+        own = [layer.fields for layer in self.layers if layer.type != SHARED_MEMORY]
+        if len(own) == len(self.layers):
+            return default_outputs(self.layers, self.phase)
+        written = list(_wire(own, self.file, self.phase))
+        return [last[blob.name] for blob in default_outputs(written, self.phase)]
 
     def needed_for(self, outputs: Iterable[Blob]) -> list[Layer]:
         """The layers on which the outputs depend, in the file's order."""
@@ -76,25 +89,28 @@ def build_net(
             "{} mixes `layer` (line {}) with the old `layers` (line {}), which Caffe "
             "refuses too. Write all its layers in one format.".format(file, *lines)
         )
-    state = phase, {*root.state.stage, *stages}
-    level = root.state.level if level is None else level
     every = upgrade(root.layers, file) if legacy else root.layer
-    active = [fields for fields in every if _is_active(fields, file, *state, level)]
-    if not active and not root.has("input"):
+    check_layer_count(len(every) + len(root.input), file)
+    level = root.state.level if level is None else level
+    state = State(phase, frozenset((*root.state.stage, *stages)), level)
+    active = active_layers(list(_declared_inputs(root, file)), every, state, file)
+    if not active:
         raise ConversionError(
             f"{file} has no layers in the {phase} phase. Check the file, and --phase."
         )
-    layers = _wire([*_declared_inputs(root, file), *active], file, phase)
+    layers = _wire(list(with_shared_memory(active, phase)), file, phase)
     return Net(root.name, file, phase, tuple(layers), root, legacy)
 
 
 def _declared_inputs(root: Message, file: SourceFile) -> Iterator[Message]:
     """The net's own `input` fields, as the Input layers that they stand for."""
     shapes, dims = root.input_shape, root.input_dim
+    first = next(iter(root.entries.get("input", ())), None)
     given, each = (len(dims), 4) if dims else (len(shapes), 1)
     if given not in (0, each * len(root.input)) or (dims and shapes):
         raise ConversionError(
-            f"{file}: each `input` needs one `input_shape`, or else four `input_dim`."
+            f"{file.at(first.line if first else 0)}: each `input` needs one "
+            "`input_shape`, or else four `input_dim`."
         )
     for index, (name, line) in enumerate(root.entries.get("input", ())):
         shape = shapes[index] if shapes else Message(schema.descriptor("BlobShape"))
@@ -109,33 +125,6 @@ def _declared_inputs(root: Message, file: SourceFile) -> Iterator[Message]:
         layer.add("top", name)
         layer.add("input_param", parameters)
         yield layer
-
-
-def _is_active(
-    layer: Message, file: SourceFile, phase: str, stages: set[str], level: int
-) -> bool:
-    def matches(rule: Message) -> bool:
-        for name in rule.entries:
-            if not rule.field(name):
-                raise ConversionError(
-                    f"{file.at(rule.line)}: a rule has no field {name!r}."
-                    + did_you_mean(name, rule.descriptor.fields_by_name)
-                )
-        return bool(
-            rule.get("phase", phase).lower() == phase
-            and rule.get("min_level", level) <= level <= rule.get("max_level", level)
-            and stages.issuperset(rule.stage)
-            and stages.isdisjoint(rule.not_stage)
-        )
-
-    if layer.include and layer.exclude:
-        raise ConversionError(
-            f"{file.at(layer.line)}: layer {layer.name!r} has both `include` and "
-            "`exclude` rules, which Caffe refuses too. Keep one kind."
-        )
-    if layer.include:
-        return any(map(matches, layer.include))
-    return not any(map(matches, layer.exclude))
 
 
 def _wire(active: list[Message], file: SourceFile, phase: str) -> Iterator[Layer]:
@@ -161,11 +150,17 @@ def _wire(active: list[Message], file: SourceFile, phase: str) -> Iterator[Layer
         layer = Layer(
             fields.name, key, fields.type, own_phase, bottoms, tops, fields, file
         )
+        if not tops and not _SINK.search(layer.type):
+            raise layer.error("has no top. Name its result with `top`.")
         for bottom in bottoms:
             if not bottom.version:
                 raise layer.error(
                     f"reads {bottom.name!r}, which no earlier layer makes in the "
-                    f"{phase} phase.{did_you_mean(bottom.name, versions)}"
+                    f"{phase} phase."
+                    + (
+                        did_you_mean(bottom.name, versions)
+                        or " Check its name, and the layers' order and rules."
+                    )
                 )
         for index, name in enumerate(fields.top):
             if versions[name] and fields.bottom[index : index + 1] != [name]:

@@ -3,29 +3,46 @@
 `text_format.Parse` either stops at a fork's field or silently drops it.
 """
 
-import io
+import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from google.protobuf import text_format
+from google.protobuf import text_encoding, text_format
 
 from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.reader import schema
 from caffe2torch.reader.files import SourceFile
-from caffe2torch.reader.legacy import V1_TYPES
+from caffe2torch.reader.legacy import V1_TYPES, modern_type
 from caffe2torch.reader.message import Message
+from caffe2torch.reader.recognition import recognise, wrong_file
 
-MAX_BYTES = 64 << 20
+MAX_BYTES = 32 << 20
 MAX_DEPTH = 32
+MAX_VALUES = 1_000_000
+# What people leave in a template: ${NAME}, $NAME, {height}, {{ n }}, %d, @N@ or <N>.
+PLACEHOLDER = re.compile(
+    r"\$[{(]?\w+[})]?|\{\{? ?\w+ ?\}?\}|%(\(\w+\))?[sdf]|@\w+@|<\w+>", re.ASCII
+)
+
 _CLOSERS = {"{": "}", "<": ">"}
+_QUOTES = ('"', "'")
+_TOKEN = re.compile(
+    r"""[\w.+-]+ | \r\n? | \n | \#[^\r\n]*
+    | "[^"\\\r\n]*(?:\\.[^"\\\r\n]*){0,65536}"?
+    | '[^'\\\r\n]*(?:\\.[^'\\\r\n]*){0,65536}'?
+    | \S""",
+    re.VERBOSE,
+)
 
 
 def read_prototxt(file: SourceFile, message_name: str) -> Message:
     """Parse a text file as the schema's message of that name."""
+    if not (kind := recognise(file)).is_text:
+        raise wrong_file(file, kind, "the prototxt")
     if len(file.data) > MAX_BYTES:
         raise ConversionError(
-            f"{file} is larger than {MAX_BYTES >> 20} MiB, the limit for a prototxt."
+            f"{file} is larger than {MAX_BYTES >> 20} MiB, the limit for a prototxt. "
+            "Keep weights in a caffemodel."
         )
     root = Message(schema.descriptor(message_name), line=1)
     _Parser(file).fields(root, closer="", depth=0)
@@ -40,35 +57,53 @@ def decode(raw: bytes | memoryview) -> str:
 class _Parser:
     def __init__(self, file: SourceFile) -> None:
         self.file = file
-        self.line = 0
-        self.tokens: Any = text_format.Tokenizer(self._lines())
+        self.text = str(file.data, "utf-8-sig", "backslashreplace")
+        self.matches = _TOKEN.finditer(self.text)
+        self.token, self.line, self.start, self.values_read = "", 1, 0, 0
+        self.advance()
 
-    def _lines(self) -> Iterator[str]:
-        # The tokenizer pulls a line only when it needs the next token.
-        raw = io.BytesIO(self.file.data)
-        for text in io.TextIOWrapper(raw, "utf-8-sig", "backslashreplace"):
-            self.line += 1
-            yield text
+    def advance(self) -> None:
+        for match in self.matches:
+            token = match[0]
+            if token[0] in "\r\n":
+                self.line += 1
+            elif token[0] != "#":
+                self.token, self.start = token, match.start()
+                return
+        self.token, self.start = "", len(self.text)
+
+    def skip(self, token: str) -> bool:
+        if found := self.token == token:
+            self.advance()
+        return found
 
     def error(self, cause: str, line: int = 0) -> ConversionError:
-        return ConversionError(f"{self.file}, line {line or self.line}: {cause}")
+        return ConversionError(f"{self.file.at(line or self.line)}: {cause}")
 
     def expected(self, what: str, hint: str = "") -> ConversionError:
-        found = repr(self.tokens.token[:40]) if self.tokens.token else "the file's end"
+        # A placeholder in braces is only noticed at its end.
+        near = PLACEHOLDER.finditer(self.text, max(self.start - 80, 0), self.start + 80)
+        for match in near:
+            if match.start() <= self.start < match.end():
+                return self.error(
+                    f"{match[0]} is a placeholder, so this file is a template. Replace "
+                    "each with its value, as the model's own scripts do."
+                )
+        found = repr(self.token[:40]) if self.token else "the file's end"
         return self.error(f"expected {what}, found {found}.{hint}")
 
     def fields(self, message: Message, closer: str, depth: int) -> None:
-        tokens = self.tokens
-        while tokens.token != closer:
-            name, line = tokens.token, self.line
+        while self.token != closer:
+            name, line = self.token, self.line
             if not name:
                 raise self.error(
                     f"this block is never closed. Add its {closer!r}.", message.line
                 )
             if not name.isidentifier():
-                raise self.expected("a field's name")
-            tokens.NextToken()
-            tokens.TryConsume(":")
+                stray = " It closes nothing: remove it, or add its opening brace."
+                raise self.expected("a field's name", stray if name == "}" else "")
+            self.advance()
+            self.skip(":")
             field = message.field(name)
             for value in self.values(name, field, depth):
                 if field and message.has(name) and not schema.is_repeated(field):
@@ -80,92 +115,131 @@ class _Parser:
                             line,
                         )
                 message.add(name, value, line)
-            if tokens.token in (",", ";"):
-                tokens.NextToken()
+            if self.token in (",", ";"):
+                self.advance()
 
     def values(self, name: str, field: Any, depth: int) -> Iterator[Any]:
-        if not self.tokens.TryConsume("["):
+        if not self.skip("["):
             yield self.value(name, field, depth)
             return
-        while not self.tokens.TryConsume("]"):
+        while not self.skip("]"):
             yield self.value(name, field, depth)
-            if not self.tokens.TryConsume(",") and self.tokens.token != "]":
+            if not self.skip(",") and self.token != "]":
                 raise self.expected("',' or ']'")
 
     def value(self, name: str, field: Any, depth: int) -> Any:
-        closer = _CLOSERS.get(self.tokens.token)
-        if field and field.message_type and not closer:
+        self.values_read += 1
+        if self.values_read > MAX_VALUES:
+            raise self.error(
+                f"the file sets more than {MAX_VALUES:,} values, the limit for a "
+                "prototxt. Keep weights in a caffemodel."
+            )
+        closer = _CLOSERS.get(self.token)
+        message_type = field and field.message_type
+        if message_type and not closer:
             raise self.expected(f"'{{' after {name!r}")
-        if not closer or (field and not field.message_type):
+        if not closer or (field and not message_type):
             return self.scalar(name, field)
         if depth == MAX_DEPTH:
-            raise self.error(f"blocks nest more than {MAX_DEPTH} deep, the limit.")
-        block = Message(field and field.message_type, self.line)
-        self.tokens.NextToken()
+            raise self.error(
+                f"blocks nest more than {MAX_DEPTH} deep, the limit. Check the braces."
+            )
+        block = Message(message_type, self.line)
+        self.advance()
         self.fields(block, closer, depth + 1)
-        self.tokens.NextToken()
+        self.advance()
         return block
 
     def scalar(self, name: str, field: Any) -> Any:
-        tokens = self.tokens
-        if tokens.TryConsume("-"):  # C++ allows a space after the sign
-            tokens.token = "-" + tokens.token
-        if field is None:
-            return self.untyped(name)
-        if field.enum_type:
-            return self.enum(name, field.enum_type)
-        if field.cpp_type == field.CPPTYPE_STRING:
-            what, consume = "text in quotes", self.string
-        elif field.type == field.TYPE_BOOL:
-            what, consume = "true or false", tokens.ConsumeBool
-        elif field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
-            what, consume = "a number", tokens.ConsumeFloat
-        elif field.type == field.TYPE_UINT32:
-            what, consume = "a whole number, 0 or more", lambda: self.integer(0, 2**32)
-        else:
-            end = 2**63 if field.type == field.TYPE_INT64 else 2**31
-            what, consume = "a whole number", lambda: self.integer(-end, end)
-        with suppress(text_format.ParseError, ValueError):
-            return consume()
-        raise self.expected(f"{what} for {name!r}")
+        is_text = field is None or field.cpp_type == field.CPPTYPE_STRING
+        if is_text and self.token.startswith(_QUOTES):
+            return self.string()
+        if self.skip("-"):  # C++ allows a space after the sign
+            self.token = "-" + self.token
+        try:
+            value = _untyped(self.token) if field is None else _typed(self.token, field)
+        except ValueError:
+            what, hint = _expectation(self.token, field)
+            raise self.expected(f"{what} for {name!r}", hint) from None
+        self.advance()
+        return value
 
-    def string(self) -> Any:
-        return decode(self.tokens.ConsumeByteString())
+    def string(self) -> str:
+        parts = []
+        while (token := self.token).startswith(_QUOTES):
+            body = token[1:-1]
+            escapes_its_end = (len(body) - len(body.rstrip("\\"))) % 2
+            if len(token) < 2 or token[-1] != token[0] or escapes_its_end:
+                raise self.error("this text is never closed. Add its closing quote.")
+            try:
+                parts.append(_unescaped(body) if "\\" in body else body.encode())
+            except ValueError:
+                raise self.error(
+                    f"{token[:60]} has a backslash that starts no escape. Write \\\\ "
+                    "for a backslash, or / in a path."
+                ) from None
+            self.advance()
+        return decode(b"".join(parts))
 
-    def integer(self, start: int, end: int) -> int:
-        number: int = text_format.ParseInteger(self.tokens.token, True, True)
-        if not start <= number < end:
-            raise ValueError(number)
-        self.tokens.NextToken()
-        return number
 
-    def enum(self, name: str, enum: Any) -> str:
-        token = self.tokens.token
-        value = enum.values_by_name.get(token)
-        if token.isdecimal() and len(token) < 10:
-            value = enum.values_by_number.get(int(token))
-        if value is None and enum is V1_TYPES and token.isidentifier():
-            self.tokens.NextToken()
-            return str(token)  # some fork's: reported with the other unknown types
-        if value is None:
-            known = list(enum.values_by_name)
-            hint = did_you_mean(token.strip("\"'"), known)
-            raise self.expected(
-                f"a value of {name!r}", hint or f" It takes {', '.join(known)}."
-            )
-        self.tokens.NextToken()
-        return str(value.name)
+def _unescaped(body: str) -> bytes:
+    # A backslash that starts no escape, as in a Windows path, stands for itself.
+    known = r"""(\\(?:[abfnrtv\\'"0-3]|x[0-9a-fA-F]|u[0-9a-fA-F]{4}))|\\"""
+    return text_encoding.CUnescape(re.sub(known, lambda m: m[1] or "\\\\", body))
 
-    def untyped(self, name: str) -> Any:
-        """The value of a field outside the schema, typed by its spelling."""
-        tokens = self.tokens
-        for consume in (
-            self.string,
-            tokens.ConsumeInteger,
-            tokens.ConsumeFloat,
-            tokens.ConsumeBool,
-            tokens.ConsumeIdentifier,
+
+def _typed(token: str, field: Any) -> Any:
+    if enum := field.enum_type:
+        if (
+            token.isdecimal()
+            and len(token) < 10
+            and int(token) in enum.values_by_number
         ):
-            with suppress(text_format.ParseError, ValueError):
-                return consume()
-        raise self.expected(f"a value for {name!r}")
+            return enum.values_by_number[int(token)].name
+        # Some fork's V1 type is reported later, with the other unknown types.
+        if token in enum.values_by_name or (enum is V1_TYPES and token.isidentifier()):
+            return token
+    elif field.type == field.TYPE_BOOL:
+        return text_format.ParseBool(token)
+    elif field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
+        return text_format.ParseFloat(token)
+    elif field.cpp_type != field.CPPTYPE_STRING:
+        number = text_format.ParseInteger(token, True, True)
+        if number in schema.integers(field):
+            return number
+    raise ValueError(token)
+
+
+def _untyped(token: str) -> Any:
+    """The value of a field outside the schema, typed by its spelling."""
+    if token.isidentifier() and token.lower() not in ("inf", "nan"):
+        return {"true": True, "false": False}.get(token.lower(), token)
+    try:
+        return text_format.ParseInteger(token, True, True)
+    except ValueError:
+        return text_format.ParseFloat(token)
+
+
+def _expectation(token: str, field: Any) -> tuple[str, str]:
+    """What a field takes, and a hint at what was meant by the token."""
+    bare = token.strip("\"'")
+    if field is None:
+        return "a value", ""
+    if field.enum_type is V1_TYPES:
+        return "a bare name", " Types in quotes belong to `layer`, not to `layers`."
+    if field.enum_type:
+        known = list(field.enum_type.values_by_name)
+        if bare in known:
+            return "a bare name", " Remove the quotes."
+        return "a name", did_you_mean(bare, known) or f" It takes {', '.join(known)}."
+    if field.cpp_type == field.CPPTYPE_STRING:
+        meant = modern_type(token) if token in V1_TYPES.values_by_name else token
+        return "text in quotes", f' Did you mean "{meant}"?' * token.isidentifier()
+    if field.type == field.TYPE_BOOL:
+        return "true or false", ""
+    if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
+        return "a number", ""
+    limits = schema.integers(field)
+    if token.lstrip("-").isdecimal():
+        return f"a number within the limits of {limits[0]} and {limits[-1]}", ""
+    return "a whole number", ""

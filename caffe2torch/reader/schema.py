@@ -29,3 +29,11 @@ def descriptor(name: str) -> Any:
 def is_repeated(field: Any) -> bool:
     # Works in every protobuf release, unlike `label` and `is_repeated`.
     return isinstance(field.default_value, list)
+
+
+def integers(field: Any) -> range:
+    """The whole numbers that a field can hold."""
+    if field.type == field.TYPE_UINT32:
+        return range(2**32)
+    end = 2**63 if field.type == field.TYPE_INT64 else 2**31
+    return range(-end, end)

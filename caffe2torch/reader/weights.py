@@ -2,9 +2,19 @@
 
 import numpy as np
 
-from caffe2torch.reader.caffemodel import Array, read_caffemodel
+from caffe2torch.reader.caffemodel import (
+    LEGACY_AXES,
+    Array,
+    BadBlob,
+    SavedLayer,
+    read_caffemodel,
+    shaped,
+)
 from caffe2torch.reader.files import SourceFile
+from caffe2torch.reader.hdf5 import read_hdf5
+from caffe2torch.reader.message import Message
 from caffe2torch.reader.net import Layer, Net
+from caffe2torch.reader.recognition import Kind, recognise, wrong_file
 
 # A blob's identity: the name under which layers share it, or its layer and position.
 Slot = str | tuple[str, int]
@@ -14,29 +24,51 @@ class SavedWeights:
     """Blobs by slot. As in Caffe, layers match by name and the last copy wins."""
 
     def __init__(self, net: Net, file: SourceFile | None) -> None:
-        self.file = file
+        self.net, self.file = net, file
         self.blobs: dict[Slot, Array] = {}
         self.counts: dict[Layer, int] = {}
-        self.unused: list[str] = []
+        self.unmatched: list[SavedLayer] = []
+        self.last_layer = ""  # in the file
         self.has_raw_blobs = False  # only NVCaffe writes those
-        by_name = {layer.name: layer for layer in reversed(net.layers)}
-        for saved in read_caffemodel(file) if file else ():
+        self.bilinear: dict[Layer, None] = {}  # the layers that `layers/` computed
+        self.users: dict[str, list[tuple[Layer, Message]]] = {}  # of each shared name
+        for layer in net.layers:
+            for spec in layer.fields.param:
+                if spec.name:
+                    self.users.setdefault(spec.name, []).append((layer, spec))
+        for layer in reversed(net.layers):  # so that a shared blob is its owner's
+            if blobs := [_written_blob(layer, blob) for blob in layer.fields.blobs]:
+                self._assign(layer, SavedLayer(blobs=blobs))
+        by_name = {one.name: one for one in reversed(net.layers) if not one.is_input}
+        for saved in _saved_layers(file) if file else ():
             self.has_raw_blobs |= saved.raw
+            self.last_layer = saved.name
             if not saved.blobs and not saved.damaged:
                 continue
-            layer = by_name.get(saved.name)
-            if layer is None:
-                self.unused.append(saved.name)
-                continue
-            if saved.damaged:
-                raise layer.error(
-                    f"has a blob in {file} whose values do not fill its shape. "
-                    "Download or save the weights again."
-                )
-            self.counts[layer] = len(saved.blobs)
-            for index, blob in enumerate(saved.blobs):
-                with np.errstate(over="ignore"):  # infinities are refused later
-                    self.blobs[slot(layer, index)] = blob.astype("<f4", copy=False)
+            if saved.name in by_name:
+                self._assign(by_name[saved.name], saved)
+            else:
+                self.unmatched.append(saved)
+
+    @property
+    def unused(self) -> list[str]:
+        """The names of the saved layers that the net lacks."""
+        return [saved.name for saved in self.unmatched]
+
+    def _assign(self, layer: Layer, saved: SavedLayer) -> None:
+        if saved.damaged:
+            raise layer.error(
+                f"has a blob in {self.file} whose values do not fill its shape. "
+                "Download or save the weights again."
+            )
+        positions = saved.positions or range(len(saved.blobs))
+        for index, blob in zip(positions, saved.blobs, strict=True):
+            with np.errstate(all="ignore"):  # infinities are refused later
+                self.blobs[slot(layer, index)] = blob.astype("<f4", copy=False)
+        self.counts[layer] = positions[-1] + 1
+        if saved.positions:  # HDF5 leaves a shared blob out of all but its owner
+            while isinstance(slot(layer, self.counts[layer]), str):
+                self.counts[layer] += 1
 
     def of(self, layer: Layer) -> list[Array]:
         """A layer's blobs, in the shapes in which they were saved."""
@@ -47,5 +79,27 @@ class SavedWeights:
 
 
 def slot(layer: Layer, index: int) -> Slot:
-    specs = layer.fields.param
-    return (index < len(specs) and specs[index].name) or (layer.key, index)
+    specs = layer.fields.entries.get("param", ())
+    return (index < len(specs) and specs[index].value.name) or (layer.key, index)
+
+
+def _saved_layers(file: SourceFile) -> list[SavedLayer]:
+    kind = recognise(file)
+    if kind is Kind.HDF5:
+        return read_hdf5(file)
+    if kind is not Kind.CAFFEMODEL:
+        raise wrong_file(file, kind, "the caffemodel")
+    return read_caffemodel(file)
+
+
+def _written_blob(layer: Layer, blob: Message) -> Array:
+    """A blob that the prototxt itself spells out."""
+    is_legacy = any(map(blob.has, LEGACY_AXES))
+    shape = [blob.get(axis, 0) for axis in LEGACY_AXES] if is_legacy else blob.shape.dim
+    try:
+        return shaped(np.array(blob.double_data or blob.data), shape)
+    except BadBlob:
+        raise layer.error(
+            "has a blob whose `data` does not fill its `shape`. Correct one of them.",
+            blob.line,
+        ) from None
