@@ -31,8 +31,9 @@ class PriorGrid(nn.Module):
         self.last: tuple[object, Tensor] | None = None
 
     def forward(self, x: Tensor, image: Tensor) -> Tensor:
-        # A traced graph must hold the arithmetic. Before torch 2.3 only jit tells.
-        if torch.jit.is_tracing() or getattr(torch.compiler, "is_compiling", bool)():
+        # A graph must hold the arithmetic. While one is traced, sizes are not ints.
+        compiling = getattr(torch.compiler, "is_compiling", bool)  # from torch 2.3
+        if compiling() or not isinstance(x.shape[2], int):
             return self.priors(x, image)
         key, last = (x.shape[2:], image.shape[2:], x.dtype, x.device), self.last
         if last is None or last[0] != key:
