@@ -6,6 +6,7 @@ from torch import nn
 
 from caffe2torch import library
 from caffe2torch.structure.names import MODULE_ATTRIBUTES
+from support import ROOT, import_file
 
 
 @pytest.mark.parametrize("name", library.STOCK_SIGNATURES)
@@ -31,3 +32,8 @@ def test_runtime_names_are_unique_and_indexed():
 def test_every_module_attribute_is_reserved():
     public = {name for name in dir(nn.Sequential()) if not name.startswith("_")}
     assert public <= MODULE_ATTRIBUTES
+
+
+def test_the_layer_table_is_current():
+    script = import_file(ROOT / "docs/layer_table.py")
+    assert script.PAGE.read_text("utf-8") == script.page(), "Run docs/layer_table.py."

@@ -109,8 +109,9 @@ class Dialect:
                 found.append(Decision(self.named, _AS_ASKED))
             if not (self.named == "bvlc" and topic.origin == STOCK):
                 alike = [layer for layer in layers if layer.kind == name]
-                found += self._first(topic.proofs, alike)
-                found += self._first(topic.hints, layers)
+                proved = list(self._first(topic.proofs, alike))
+                hinted = list(self._first(topic.hints, layers))
+                found += proved + hinted if len(proved) == 1 else hinted + proved
         return self._evidence[name]
 
     def _first(
