@@ -23,12 +23,11 @@ def dead_outputs(
     responsive = []
     for blob, x in found.items():
         layers = wiring.leading_to(blob)
-        is_metric = layers[-1].type.endswith("Accuracy")  # 0 is usual on seeded labels
-        if is_metric or not _sees_values(blob, layers, pictures):
+        if _is_statistic(layers[-1], blob) or not _sees_values(blob, layers, pictures):
             continue
         if reason := _lifeless(layers[-1], blob, x):
             dead[blob.name] = reason
-        elif not any(map(flips.chooses, layers[-1:])):
+        elif not flips.chooses(layers[-1], blob):
             responsive.append(blob)
     if responsive and not dead:
         other = dict(inputs)
@@ -41,6 +40,12 @@ def dead_outputs(
             if blob in responsive and compare(found[blob], x).error <= TOLERANCE:
                 dead[blob.name] = "does not change with the input"
     return dead
+
+
+def _is_statistic(layer: Layer, blob: Blob) -> bool:
+    """An accuracy, which is often 0 on seeded labels, or a schedule's value."""
+    is_schedule = layer.type == "MarginInnerProduct" and blob in layer.tops[1:]
+    return is_schedule or layer.type.endswith("Accuracy")
 
 
 def _sees_values(blob: Blob, layers: list[Layer], pictures: Sequence[Blob]) -> bool:

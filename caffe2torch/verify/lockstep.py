@@ -60,7 +60,7 @@ class _Comparison:
             if row.own:  # edited code may lie between the last layer and `return`
                 self._compare(row, self.outputs[row.blob], value, free)
             return value
-        expected = self.truth.value(row.blob)
+        row.shape, expected = tuple(value.shape), self.truth.value(row.blob)
         if expected is not None or self.truth.adopt(row.blob, as_array(value)):
             row.covers = self.wiring.leading_to(row.blob, self.fed)
             self.fed.add(row.blob)

@@ -1,6 +1,7 @@
 """Compares the emitted model with a source of truth, and names the first difference."""
 
 import tempfile
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -44,6 +45,7 @@ def check_parity(
             dead = dead_outputs(subject, inputs, maker.pictures)
         else:
             described, inputs, dead = _liveliest(subject, maker, image)
+            wiring.shapes = maker.wiring.shapes  # the batch may have been cut
             source = "the built-in NumPy reference"
             truth = Reference(conversion, subject, inputs)
         if caffe_python:
@@ -60,6 +62,8 @@ def check_parity(
             if isinstance(truth, Dump):
                 narrower = _by_reference(first, conversion, subject, inputs)
             suspects, notes = _suspects(first, narrower, conversion, subject)
+        elif subject.changed:
+            notes = [_changed(subject.changed)]
     outputs = [row for row in rows if row.blob in wiring.outputs]
     title, notes = conversion.tree.root.name, notes + subject.notes
     return Report(
@@ -115,7 +119,11 @@ def _suspects(
             "built-in reference singles this one out."
         )
     if keys := [key for key, layer in subject.changed.items() if layer is culprit]:
-        notes.append(f"These weights are not the caffemodel's: {listing(keys)}.")
+        notes.append(_changed(keys))
     if culprit in conversion.initialized:
         notes.append("Its weights came from fillers, which Caffe draws differently.")
     return [culprit, *(x for x in reversed(first.covers) if x is not culprit)], notes
+
+
+def _changed(keys: Iterable[str]) -> str:
+    return f"These weights are not the caffemodel's: {listing(keys)}."
