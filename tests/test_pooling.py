@@ -113,6 +113,17 @@ def test_stochastic_pooling_draws_in_proportion(nets):
     assert model(torch.zeros(1, 1, 2, 2)) == 0
 
 
+@pytest.mark.parametrize(
+    ("own", "net", "values"), [("TEST", "train", [2.5]), ("TRAIN", "test", [1, 3])]
+)
+def test_stochastic_pooling_keeps_its_own_phase(nets, own, net, values):
+    fields = f"phase: {own} pooling_param {{ pool: STOCHASTIC global_pooling: true }}"
+    text = declare("x", 1, 1, 1, 2) + layer("Pooling", "y", "x", fields=fields)
+    x = torch.tensor([1.0, 3]).repeat(99, 1, 1, 1)
+    torch.manual_seed(0)
+    assert nets.load(text, phase=net)(x).unique().tolist() == values
+
+
 def attention(fields):
     fields = f"att_pooling_param {{ {fields} }}"
     return layer("AttPooling", "y", "x", "weights", fields=fields)

@@ -16,6 +16,7 @@ from caffe2torch.layers.geometry import (
 from caffe2torch.layers.registry import converts
 
 KINDS = {"MAX": "Max", "AVE": "Avg", "STOCHASTIC": "Stochastic"}
+PINNED_POOLS = {"test": "WeightedPool", "train": "SampledPool"}
 WINDOW_FIELDS = ("kernel_size", "stride", "pad")
 
 
@@ -161,11 +162,11 @@ def _pool(
         raise layer.error("needs a pad that is smaller than its kernel.")
     if kind == "Stochastic" and any(windows.pad):
         raise layer.error("has a pad, which only MAX and AVE pooling can take.")
-    if kind == "Stochastic" and layer.pinned_phase:
-        raise layer.error("pools at random in a phase of its own. Remove its `phase`.")
     shapes = [(*x.shape[:2], *windows.counts(x.shape[2:]))]
     if kind == "Max" and len(layer.source.tops) == 2 and len(x.shape) == 4:
         pool, shapes = windows.runtime("MaxPoolWithMask"), shapes * 2
+    elif kind == "Stochastic" and layer.pinned_phase:
+        pool = windows.runtime(PINNED_POOLS[layer.pinned_phase])
     else:
         pool = windows.stock(kind) or windows.runtime(f"{kind}Pool")
     # ParseNet's rounding can make fewer bins than were asked for, and has no kernel.

@@ -101,16 +101,33 @@ class StochasticPool(PaddedPool):
     In `train()`, one value that is drawn by those weights. None may be negative.
     """
 
+    def draws(self) -> bool:
+        return self.training
+
     def forward(self, x: Tensor) -> Tensor:
         kernel, stride, _ = self.windows(x)
         x = self.fit(x).unfold(2, kernel[0], stride[0]).unfold(3, kernel[1], stride[1])
         values = x.flatten(4)
         total = values.sum(-1)
-        if not self.training:
+        if not self.draws():
             positive = total > 0
             return values.square().sum(-1) * positive / total.where(positive, 1)
         reached = values.cumsum(-1) >= (total * torch.rand_like(total))[..., None]
         return values.gather(-1, reached.byte().argmax(-1, keepdim=True))[..., 0]
+
+
+class WeightedPool(StochasticPool):
+    """Stochastic pooling that stays in its test phase."""
+
+    def draws(self) -> bool:
+        return False
+
+
+class SampledPool(StochasticPool):
+    """Stochastic pooling that stays in its training phase."""
+
+    def draws(self) -> bool:
+        return True
 
 
 class ScaledAvgPool(nn.Module):

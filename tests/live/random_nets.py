@@ -79,7 +79,10 @@ LAYERS = [
     ("HingeLoss", "xn", "hinge_loss_param { <|norm: L2> }"),
     ("Accuracy", "xc", "accuracy_param { top_k: <1-2> <|ignore_label: 0> }"),
 ]
-IN_PLACE = ("ReLU", "BatchNorm", "Dropout")
+# Only these run in place, and only after a layer whose backward pass ignores its top.
+# Otherwise Caffe's gradient is not the derivative.
+IN_PLACE = ("TanH", "BatchNorm", "Dropout")
+OVERWRITABLE = ("Convolution", "Deconvolution", "InnerProduct")
 
 
 def fill(template, rng):
@@ -94,7 +97,7 @@ def fill(template, rng):
 
 
 def random_net(nets, rng):
-    """Layers and input shapes. Now and then the last layer is one that is refused."""
+    """Layers, input shapes and outputs. Now and then the last layer is refused."""
     x = (
         rng.randint(1, 3),
         rng.choice([2, 3, 4]),
@@ -102,28 +105,34 @@ def random_net(nets, rng):
         rng.randint(3, 11),
     )
     text, inputs, blobs, latest = "", {"x": x}, {"x": x}, "x"
-    length = rng.randint(1, 6)
+    outputs, previous, length = [], None, rng.randint(1, 6)
     while text.count("\n") < length:
-        type, kinds, fields = rng.choice(LAYERS)
-        type, name, shape = fill(type, rng), f"l{text.count(chr(10))}", blobs[latest]
+        type, kinds, fields = (fill(part, rng) for part in rng.choice(LAYERS))
+        name, shape = f"l{text.count(chr(10))}", blobs[latest]
         labels = {"c": shape[:1] + shape[2:], "n": shape[:1], "e": shape}.get(kinds[-1])
+        if kinds[-1] in "cn" and shape[1:2] < (2,):  # the labels are 0 and 1
+            continue
         trial = {**inputs, "label": labels} if labels else inputs
         choices = {"x": [latest], "a": list(blobs)}
         choices["s"] = [blob for blob in blobs if blobs[blob] == shape]
         bottoms = [rng.choice(choices.get(kind, ["label"])) for kind in kinds]
-        tops = [f"{name}b", name] if type == "Slice" else [name]
-        if type in IN_PLACE and latest != "x" and rng.random() < 0.5:
+        has_mask = type == "Pooling" and "MAX" in fields and rng.random() < 0.3
+        tops = [name, f"{name}b"] if type == "Slice" or has_mask else [name]
+        if type in IN_PLACE and previous in OVERWRITABLE:
             tops = [latest]
-        longer = text + layer(type, name, *bottoms, top=tops, fields=fill(fields, rng))
+        longer = text + layer(type, name, *bottoms, top=tops, fields=fields)
         prototxt = nets.prototxt(net_text(longer, trial))
+        unread = [blob for blob in outputs if blob not in bottoms] + tops
         try:
-            graph = prepare(prototxt, None, Options(init_missing=True)).tree.graph
+            options = Options(outputs=unread, init_missing=True)
+            graph = prepare(prototxt, None, options).tree.graph
         except caffe2torch.ConversionError:
             if rng.random() < 0.15:
-                return longer, trial
+                return longer, trial, unread
             continue
-        text, inputs, latest = longer, trial, tops[-1]
+        text, inputs, outputs, latest = longer, trial, unread, tops[0]
+        previous = type
         blobs.update((top, graph.outputs[top].shape) for top in tops)
         if labels or not blobs[latest]:
             break
-    return text, inputs
+    return text, inputs, outputs

@@ -6,24 +6,34 @@ from pathlib import Path
 
 import caffe
 import numpy as np
+from caffe.proto.caffe_pb2 import NetParameter
+
+
+def save(prototxt, values):
+    """All or nothing, since Caffe can crash at any time once it has overrun a blob."""
+    draft = prototxt.with_suffix(".draft.npz")
+    np.savez(str(draft), **values)
+    draft.replace(prototxt.with_suffix(".out.npz"))
 
 
 def record(prototxt):
     net = caffe.Net(str(prototxt), caffe.TEST)
     weights = prototxt.with_suffix(".caffemodel")
     if weights.exists():
-        net.copy_from(str(weights))
+        for layer in NetParameter.FromString(weights.read_bytes()).layer:
+            for blob, saved in zip(net.params.get(layer.name, []), layer.blobs):  # noqa: B905
+                assert len(saved.data) == 1 or list(saved.shape.dim) == list(blob.shape)
+                blob.data[...] = np.reshape(saved.data, blob.data.shape)
     for name, value in np.load(str(prototxt.with_suffix(".in.npz"))).items():
         net.blobs[name].data[...] = value
     net.forward()
     values = {name: blob.data.copy() for name, blob in net.blobs.items()}
-    path = str(prototxt.with_suffix(".out.npz"))
-    np.savez(path, **values)  # now, since some layers abort in their backward pass
+    save(prototxt, values)  # now, since some layers abort in their backward pass
     for name in net.outputs:
         seed = np.random.RandomState(0).uniform(-1, 1, values[name].shape)
         net.blobs[name].diff[...] = values["seed/" + name] = np.float32(seed)
     net.backward()
-    np.savez(path, gradient=net.blobs["x"].diff, **values)
+    save(prototxt, dict(values, gradient=net.blobs["x"].diff))
 
 
 for prototxt in Path(sys.argv[1]).glob("*.prototxt"):

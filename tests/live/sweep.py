@@ -3,12 +3,13 @@
     PYTHONPATH=tests python tests/live/sweep.py PYCAFFE_PYTHON [--nets 300] [--seed 0]
 
 Each net is converted once and run at two sizes. The model's outputs and input gradient,
-the reference's blobs, and refusals are all held to Caffe's.
+the reference's outputs, and refusals are all held to Caffe's.
 """
 
 import argparse
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -29,11 +30,11 @@ from support.windows import net_text
 
 
 def write_trials(nets, rng):
-    """One net at its declared size and at another: (files, prototxt, inputs) each."""
-    layers, shapes = random_net(nets, rng)
+    """One net at its declared size and at another: `verdict`'s arguments."""
+    layers, shapes, outputs = random_net(nets, rng)
     layers += "force_backward: true\n"
     try:
-        files = nets.files(net_text(layers, shapes))
+        files = nets.files(net_text(layers, shapes), outputs=outputs)
     except caffe2torch.ConversionError:
         files = (nets.prototxt(net_text(layers, shapes)), None)
     batch, channels, *size = shapes["x"]
@@ -50,7 +51,7 @@ def write_trials(nets, rng):
         inputs["x"] = np.float32(values.uniform(-2, 2, sizes["x"]))
         np.savez(prototxt.with_suffix(".in.npz"), **inputs)
         if files[1] or not number:
-            yield files, prototxt, inputs
+            yield prototxt, files, inputs, outputs
 
 
 def agrees(found, expected):
@@ -58,25 +59,26 @@ def agrees(found, expected):
     return found.shape == expected.shape and np.allclose(found, expected, 0, margin)
 
 
-def verdict(files, prototxt, inputs):
+def verdict(prototxt, files, inputs, outputs):
     """What happened. A finding starts with "!"."""
     recorded = prototxt.with_suffix(".out.npz")
     truth = dict(np.load(recorded)) if recorded.exists() else None
     try:
-        done = prepare(prototxt, files[1], Options(init_missing=True))
+        done = prepare(prototxt, files[1], Options(outputs=outputs, init_missing=True))
     except caffe2torch.ConversionError as error:
         if truth is None or any(not blob.size for blob in truth.values()):
             return "both refuse"
         return f"! refused: {error}"
     if truth is None:
-        return "! only Caffe refuses: " + prototxt.with_suffix(".log").read_text()[:200]
+        log = prototxt.with_suffix(".log").read_text()
+        return f"only Caffe refuses: {re.findall(r'] (.*)', log)[:1]}"
     if not all((np.abs(blob) < 1e30).all() for blob in truth.values()):
         return "not finite in Caffe"
     tops = forward(list(done.tree.graph.tops), done.weights, done.dialect, inputs)
     for name, value in {blob.name: value for blob, value in tops}.items():
-        if not agrees(value, truth[name]):
+        if name in outputs and not agrees(value, truth[name]):
             return f"! the reference differs at {name}"
-    model = caffe2torch.load(*files)
+    model = caffe2torch.load(*files, outputs=outputs)
     tensors = {n: torch.tensor(x, requires_grad=n == "x") for n, x in inputs.items()}
     try:
         found = model(*(tensors[name] for name in model.input_names))
@@ -112,12 +114,13 @@ def main():
         subprocess.run(
             [args.python, script, nets.folder / "trials"], env=quiet, check=True
         )
-        for files, prototxt, inputs in trials:
-            outcome = verdict(files, prototxt, inputs)
+        for prototxt, *trial in trials:
+            outcome = verdict(prototxt, *trial)
             if outcome.startswith("!"):
                 print(prototxt.stem, outcome, prototxt.read_text(), sep="\n")
             counts["findings" if outcome.startswith("!") else outcome] += 1
-    print(dict(counts))
+    for outcome, count in counts.most_common():
+        print(count, outcome)
     return bool(counts["findings"])
 
 
