@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from caffe2torch.errors import ConversionError
 
 if TYPE_CHECKING:
-    from caffe2torch.api import convert, load
+    from caffe2torch.api import convert, load, load_solver
 
-__all__ = ["ConversionError", "convert", "load"]
+__all__ = ["ConversionError", "convert", "load", "load_solver"]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,9 +8,14 @@ from types import ModuleType
 import torch
 from torch import nn
 
+from caffe2torch.emit.losses_file import losses_source
 from caffe2torch.emit.model_file import model_source
+from caffe2torch.emit.solver_file import solver_source
 from caffe2torch.emit.weights_file import state_arrays
+from caffe2torch.errors import ConversionError
 from caffe2torch.pipeline import Conversion
+from caffe2torch.runtime.solver import Solver
+from caffe2torch.training.solver_spec import SolverSpec
 
 
 def execute(source: str, filename: str | None = None) -> ModuleType:
@@ -41,3 +46,18 @@ def instantiate(conversion: Conversion) -> nn.Module:
     model: nn.Module = getattr(execute(model_source(conversion)), tree.root.name)()
     model.load_state_dict(state)
     return model.train(conversion.options.phase == "train")
+
+
+def instantiate_criterion(conversion: Conversion) -> nn.Module:
+    criterion: nn.Module = execute(losses_source(conversion)).Criterion()
+    return criterion
+
+
+def instantiate_solver(conversion: Conversion, spec: SolverSpec) -> Solver:
+    make_solver = execute(solver_source(conversion, spec)).make_solver
+    model, criterion = instantiate(conversion), instantiate_criterion(conversion)
+    try:
+        solver: Solver = make_solver(model, criterion)
+    except ValueError as error:
+        raise ConversionError(f"{conversion.net.file}: {error}.") from None
+    return solver

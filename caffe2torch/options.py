@@ -1,14 +1,16 @@
 """What a user can ask of a conversion."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from caffe2torch.errors import ConversionError
+from caffe2torch.errors import ConversionError, did_you_mean
 
 PHASES = ("test", "train")
+EXTRA_LOSSES = ("iou", "edge")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,10 @@ class Options:
         flat: Keep one attribute a layer, with no block classes or stages.
         any_size: Rewrite pooling pyramids to follow the input's size.
         optimize: Rewrite the model for speed, at the price of training.
+        aux_from: An inner blob on which training gets an auxiliary classifier.
+        aux_weight: The weight of that classifier's loss.
+        trainable_norm: Let frozen batch norms follow the batch, and learn.
+        losses: The weights of losses to add to the criterion: "iou" and "edge".
     """
 
     phase: str = "test"
@@ -40,6 +46,10 @@ class Options:
     flat: bool = False
     any_size: bool = False
     optimize: bool = False
+    aux_from: str | None = None
+    aux_weight: float = 0.4
+    trainable_norm: bool = False
+    losses: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.phase not in PHASES:
@@ -48,14 +58,30 @@ class Options:
             )
         if isinstance(self.outputs, str):
             raise ConversionError(f"outputs takes a list, such as [{self.outputs!r}].")
+        if not isinstance(self.losses, Mapping):
+            raise ConversionError("losses takes weights by name, such as {'iou': 1}.")
+        for name in self.losses:
+            if name not in EXTRA_LOSSES:
+                raise ConversionError(
+                    f"--loss adds {' or '.join(EXTRA_LOSSES)}, not {name!r}."
+                    + did_you_mean(name, EXTRA_LOSSES)
+                )
+        if not all(map(math.isfinite, (self.aux_weight, *self.losses.values()))):
+            raise ConversionError("The weight of a loss must be a finite number.")
+
+    @property
+    def wants_criterion(self) -> bool:
+        """Whether the losses go into a criterion, apart from the network."""
+        return self.phase == "train" and not self.outputs
 
     def record(self) -> dict[str, Any]:
         """The options as JSON values that `Options` takes. Paths keep only a name."""
         shapes = self.input_shapes or {}
         return {
-            **{field.name: getattr(self, field.name) for field in fields(self)},
+            **{one.name: getattr(self, one.name) for one in fields(self)},
             "outputs": list(self.outputs or ()),
             "input_shapes": {k: list(map(int, shapes[k])) for k in sorted(shapes)},
+            "losses": dict(self.losses),
             "stages": list(self.stages),
             "plugins": [Path(plugin).name for plugin in self.plugins],
         }

@@ -64,13 +64,13 @@ def read_foreground(path: Path) -> NDArray[np.float32]:
     palette = np.reshape(mask.getpalette() or [], (-1, 3))
     if (palette != palette[:, :1]).any():  # colours stand for classes
         return (np.array(mask) > 0).astype(np.float32)
-    if mask.mode.startswith("I") and np.max(mask) < 256:
+    if mask.mode.startswith("I") and np.array(mask).max() < 256:
         mask = mask.convert("L")
     layers = np.array(_in_bytes(mask).convert("RGBA"))
     values, alpha = layers[..., :3].max(axis=2), layers[..., 3]
     if np.ptp(alpha) and not np.ptp(values):  # a cut-out
         values = alpha
-    return values.astype(np.float32) / (255 if values.max() > 1 else 1)
+    return np.asarray(values / (255 if values.max() > 1 else 1), np.float32)
 
 
 def _open(path: Path, data: bytes | None = None) -> Image.Image:
@@ -88,5 +88,5 @@ def _open(path: Path, data: bytes | None = None) -> Image.Image:
 def _in_bytes(picture: Image.Image) -> Image.Image:
     """Eight bits a channel. Pillow itself would clip 16-bit grey, not scale it."""
     if picture.mode.startswith("I"):
-        return Image.fromarray((np.clip(picture, 0, 65535) >> 8).astype(np.uint8))
+        return Image.fromarray((np.array(picture) >> 8).clip(0, 255).astype(np.uint8))
     return picture.convert("RGBA") if picture.mode == "P" else picture

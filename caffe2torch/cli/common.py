@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from caffe2torch.options import PHASES
+from caffe2torch.options import PHASES, Options
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
@@ -23,23 +23,22 @@ def _shapes(_: object, __: object, texts: tuple[str, ...]) -> dict[str, list[int
     return shapes
 
 
-_PARAMETERS = (
-    click.argument("prototxt", type=PATH),
-    click.argument("weights", type=PATH, required=False),
-    click.option(
-        "--phase",
-        type=click.Choice(PHASES),
-        default="test",
-        show_default=True,
-        help="The Caffe phase to build the net for.",
-    ),
-    click.option(
-        "--output",
-        "outputs",
-        metavar="BLOB",
-        multiple=True,
-        help="Return this blob, which may be an inner one. Repeatable.",
-    ),
+def _losses(_: object, __: object, texts: tuple[str, ...]) -> dict[str, float]:
+    pairs = (part.partition("=") for text in texts for part in text.split(","))
+    return {name: click.FLOAT(weight or 1) for name, _, weight in pairs}
+
+
+def _adding(*parameters: Callable[[Any], Any]) -> Callable[[CommandT], CommandT]:
+    def add(command: CommandT) -> CommandT:
+        for parameter in reversed(parameters):
+            command = parameter(command)
+        return command
+
+    return add
+
+
+# The fields of `Options` that training takes too.
+training_options = _adding(
     click.option(
         "--input-shape",
         "input_shapes",
@@ -79,13 +78,48 @@ _PARAMETERS = (
         help="Make pooling pyramids follow the input's size.",
     ),
     click.option(
-        "--optimize", is_flag=True, help="A faster model, for inference only."
+        "--aux-from",
+        metavar="BLOB",
+        help="For training, add an auxiliary classifier on this inner blob.",
+    ),
+    click.option(
+        "--aux-weight",
+        type=float,
+        default=Options.aux_weight,
+        show_default=True,
+        help="The weight of its loss.",
+    ),
+    click.option("--trainable-norm", is_flag=True, help="Unfreeze the batch norms."),
+    click.option(
+        "--loss",
+        "losses",
+        metavar="iou|edge[=WEIGHT]",
+        multiple=True,
+        callback=_losses,
+        help="For training, add this loss on the main logits. Repeatable.",
     ),
 )
 
-
-def net_parameters(command: CommandT) -> CommandT:
-    """Add PROTOTXT, WEIGHTS, and one option for each field of `Options`."""
-    for parameter in reversed(_PARAMETERS):
-        command = parameter(command)
-    return command
+# PROTOTXT, WEIGHTS, and one option for each field of `Options`.
+net_parameters = _adding(
+    click.argument("prototxt", type=PATH),
+    click.argument("weights", type=PATH, required=False),
+    click.option(
+        "--phase",
+        type=click.Choice(PHASES),
+        default="test",
+        show_default=True,
+        help="The Caffe phase to build the net for.",
+    ),
+    click.option(
+        "--output",
+        "outputs",
+        metavar="BLOB",
+        multiple=True,
+        help="Return this blob, which may be an inner one. Repeatable.",
+    ),
+    click.option(
+        "--optimize", is_flag=True, help="A faster model, for inference only."
+    ),
+    training_options,
+)

@@ -1,16 +1,32 @@
 """The text of `losses.py`."""
 
 import math
+from collections.abc import Iterator
 
+from caffe2torch.emit.classes import model_class
+from caffe2torch.emit.printer import INDENT
 from caffe2torch.emit.source import source_file
 from caffe2torch.pipeline import Conversion
+from caffe2torch.structure.tree import Tree
 
 DENSE_LOSSES = ("pspnet_loss", "iou_loss", "edge_loss", "egnet_loss", "edges_from_mask")
 
 
 def losses_source(conversion: Conversion) -> str:
-    graph = conversion.tree.graph
+    graph, criterion = conversion.tree.graph, conversion.criterion
     scored = [node.inputs[0] for node in graph.nodes if node.role == "loss"]
     dense = any(math.prod(v.shape[2:]) > 1 for v in [*graph.outputs.values(), *scored])
     description = [f"Losses for fine-tuning {conversion.tree.root.name}."]
-    return source_file(description, exports=["softmax_loss", *DENSE_LOSSES * dense])
+    own = (
+        [model_class(criterion, _interface(criterion, conversion))] if criterion else []
+    )
+    return source_file(description, own, ["softmax_loss", *DENSE_LOSSES * dense])
+
+
+def _interface(criterion: Tree, conversion: Conversion) -> Iterator[str]:
+    yield "Returns each term by name, unweighted, and the total to minimise."
+    yield ""
+    yield "Inputs, at their declared size:"
+    for value in criterion.graph.inputs:
+        source = "model" if value.name in conversion.tree.graph.outputs else "batch"
+        yield f"{INDENT}{value.name}: {value.shape}, from the {source}"

@@ -37,6 +37,11 @@ def build_manifest(conversion: Conversion) -> Manifest:
             name: {"shape": value.shape, "kind": kinds[name]}
             for name, value in graph.outputs.items()
         },
+        **(
+            {"criterion": _criterion(scorer)}
+            if (scorer := conversion.criterion)
+            else {}
+        ),
         "initialized": [layer.key for layer in conversion.initialized],
         "layers": {
             layer.key: {
@@ -49,6 +54,13 @@ def build_manifest(conversion: Conversion) -> Manifest:
             }
             for layer, tops in graph.tops.items()
         },
+    }
+
+
+def _criterion(criterion: Tree) -> dict[str, Any]:
+    return {
+        "inputs": {v.name: {"shape": v.shape} for v in criterion.graph.inputs},
+        "terms": list(criterion.graph.outputs),
     }
 
 

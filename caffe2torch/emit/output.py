@@ -6,22 +6,29 @@ from caffe2torch.emit.folder import write_folder
 from caffe2torch.emit.losses_file import losses_source
 from caffe2torch.emit.manifest import Manifest, build_manifest
 from caffe2torch.emit.model_file import WEIGHTS_FILE, model_source
+from caffe2torch.emit.solver_file import solver_source
 from caffe2torch.emit.weights_file import write_weights
 from caffe2torch.pipeline import Conversion
+from caffe2torch.training.solver_spec import SolverSpec
 
 
-def sources(conversion: Conversion) -> dict[str, str]:
+def sources(conversion: Conversion, solver: SolverSpec | None = None) -> dict[str, str]:
     """The Python files, by name."""
-    return {
+    texts = {
         "model.py": model_source(conversion),
         "losses.py": losses_source(conversion),
     }
+    if solver:
+        texts["solver.py"] = solver_source(conversion, solver)
+    return texts
 
 
-def write_conversion(conversion: Conversion, folder: Path, force: bool) -> None:
+def write_conversion(
+    conversion: Conversion, folder: Path, force: bool, solver: SolverSpec | None = None
+) -> None:
     def fill(staged: Path) -> Manifest:
         write_weights(conversion.tree, staged / WEIGHTS_FILE)
-        for name, text in sources(conversion).items():
+        for name, text in sources(conversion, solver).items():
             (staged / name).write_bytes(text.encode())
         return build_manifest(conversion)
 

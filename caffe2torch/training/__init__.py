@@ -1,0 +1,1 @@
+"""The steps of a conversion that serve training. They need no torch."""

@@ -1,0 +1,89 @@
+"""Losses that the prototxt does not hold: a deploy net's, and those of `--loss`."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from caffe2torch.graph import Module, Node, Shape, Value, makers_of, module
+from caffe2torch.training.objective import Objective, unique
+
+VOID = 255  # the label of pixels that do not count
+_EXTRA_LOSSES = {"iou": "MaskIoULoss", "edge": "MaskEdgeLoss"}
+
+
+def fit_losses(objective: Objective) -> Objective:
+    """A net without a loss gets a cross-entropy on the logits of each output."""
+    if any(term.weight for term in objective.terms):
+        return objective
+    graph = objective.graph
+    makers = makers_of(graph.nodes)
+    found = {name: _logits(v, makers) for name, v in graph.outputs.items()}
+    fitting = {name: fit for name, fit in found.items() if fit}
+    # Beside probabilities, a bare output is a regression, such as a box.
+    declared = {name: fit for name, fit in fitting.items() if fit[1]}
+    chosen = {fit[0]: (name, fit[1]) for name, fit in (declared or fitting).items()}
+    names = {top.name for layer in graph.tops for top in layer.tops}
+    labels: dict[tuple[Shape, str], Value] = {}
+    for logits, (name, probability) in chosen.items():
+        loss, shape = _fitting_loss(logits, probability)
+        if (shape, loss.name) not in labels:
+            labels[shape, loss.name] = Value(unique("label", names), shape)
+            names.add(labels[shape, loss.name].name)
+        title = f"{name}_loss" if len(chosen) > 1 else "loss"
+        node = loss_node(title, loss, logits, labels[shape, loss.name])
+        objective = objective.adding([node], 1.0)
+    inputs = (*graph.inputs, *labels.values())
+    return replace(objective, graph=replace(objective.graph, inputs=inputs))
+
+
+def _logits(
+    output: Value, makers: Mapping[Value, Node]
+) -> tuple[Value, Node | None] | None:
+    """The logits behind an output, and the layer that makes probabilities of them."""
+    node, same_scale = makers.get(output), True
+    while node and node.inputs:
+        if node.role == "probability":
+            return node.inputs[0], node
+        geometric = node.role in ("resize", "reshape", "pool", "dropout")
+        if node.weights or (len(node.inputs) > 1 and not geometric):
+            break
+        same_scale &= geometric
+        node = makers.get(node.inputs[0])
+    is_linear = node is not None and node.role in ("conv", "linear", "add")
+    return (output, None) if is_linear and same_scale and output.shape[1:] else None
+
+
+def _fitting_loss(logits: Value, probability: Node | None) -> tuple[Module, Shape]:
+    """The loss, and the shape of its label."""
+    shape = logits.shape
+    if probability is None:
+        axis = 1 if shape[1] > 1 else None
+    else:
+        axis = probability.arguments.get("dim")
+    if axis is None:
+        return module("SigmoidLoss", (VOID,), "valid"), shape
+    if math.prod(shape[axis + 1 :]) == 1:
+        return module("SoftmaxLoss", dim=axis), shape[:axis]
+    loss = module("SoftmaxLoss", VOID if shape[axis] <= VOID else None, dim=axis)
+    return loss, (*shape[:axis], 1, *shape[axis + 1 :])
+
+
+def add_extra_losses(objective: Objective, weights: Mapping[str, float]) -> Objective:
+    """The IoU and edge losses, on the logits and the label of the main loss."""
+    for name, weight in weights.items():
+        main = objective.main_loss("--loss")
+        ignored = next(iter(ignored_by(main)), None)
+        loss = module(_EXTRA_LOSSES[name], not main.is_module("SigmoidLoss"), ignored)
+        node = loss_node(f"{name}_loss", loss, *main.inputs)
+        objective = objective.adding([node], weight)
+    return objective
+
+
+def ignored_by(loss: Node) -> tuple[int, ...]:
+    """The labels that a loss leaves out."""
+    one = loss.arguments.get("ignore_index")
+    return tuple(loss.arguments.get("ignore", ())) if one is None else (one,)
+
+
+def loss_node(name: str, loss: Module, *inputs: Value, shape: Shape = ()) -> Node:
+    return Node(name, "loss", inputs, (Value(name, shape),), (), loss)
