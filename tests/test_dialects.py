@@ -300,7 +300,14 @@ def test_an_unknown_dialect_is_refused(nets):
 
 
 @pytest.mark.parametrize(
-    ("shape", "cause"), [([1] * 33, "33 axes"), ([2**16, 2**15], "at most 2147483647")]
+    ("shape", "cause"), [([1] * 30, "32 axes"), ([2**15, 2**15], "2,147,483,647")]
 )
-def test_blobs_keep_to_caffes_limits(nets, shape, cause):
-    assert cause in nets.refusal(declare("data", *shape) + on_data("ReLU"))
+def test_tops_keep_to_caffes_limits(nets, tmp_path, shape, cause):
+    plugin = tmp_path / "grow.py"
+    plugin.write_text(
+        "from caffe2torch.plugin import converts, method\n"
+        "@converts('Grow')\n"
+        "def grow(layer, x):\n"
+        f"    return layer.expression(method(x, 'clone'), [*{shape}, *x.shape])\n"
+    )
+    assert cause in nets.refusal(DATA + on_data("Grow"), plugins=[plugin])

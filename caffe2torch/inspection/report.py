@@ -8,6 +8,7 @@ from caffe2torch.errors import ConversionError
 from caffe2torch.graph import Shape
 from caffe2torch.inspection.rows import LayerRow, StageRow, layer_rows, stage_rows
 from caffe2torch.layers.dispatch import field_error, is_known
+from caffe2torch.layers.missing import missing_weights
 from caffe2torch.layers.plugins import Plugins, plugged_in
 from caffe2torch.layers.survey import Survey, declared_inputs, find_misfit, sure_values
 from caffe2torch.layers.unknown import first_of_unknown_types, type_error
@@ -68,17 +69,16 @@ def inspect_net(prototxt: AnyPath, weights: AnyPath | None, options: Options) ->
     with plugged_in(options.plugins) as plugins:
         survey = _survey(net, saved, options, plugins, needed)
         obstacles += _obstacles(survey, saved, needed)
-    missing = [
-        layer for layer in needed if layer in survey.supply.missing and saved.file
-    ]
-    survey.supply.missing = dict.fromkeys(missing)
-    try:
-        if not options.init_missing:
-            survey.supply.check_complete()
-        if not obstacles and (weights or options.init_missing):
+    filled = survey.supply.missing.keys() - survey.supply.saved.bilinear.keys()
+    missing = [layer for layer in needed if layer in filled and saved.file]
+    if missing and not options.init_missing:
+        refusal = missing_weights(missing, survey.supply.saved)
+        obstacles.append(Obstacle(None, str(refusal)))
+    if not obstacles and (weights or options.init_missing):
+        try:
             prepare(prototxt, weights, options)  # for what only later steps can refuse
-    except ConversionError as error:
-        obstacles.append(Obstacle(None, str(error)))
+        except ConversionError as error:
+            obstacles.append(Obstacle(None, str(error)))
     dialect, evidence = survey.dialect.record(), survey.dialect.describe()
     if any("--dialect" in obstacle.message for obstacle in obstacles):
         dialect.update(name=None, reason=_UNDECIDED)

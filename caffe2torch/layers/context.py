@@ -1,6 +1,5 @@
 """What a layer's function works with: its fields, its weights, and new nodes."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,14 +8,12 @@ from caffe2torch import code
 from caffe2torch.dialects import Dialect
 from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.graph import Module, Node, Role, Shape, Value, Weight
-from caffe2torch.layers.blobs import MAX_VALUES, BlobSupply
+from caffe2torch.layers.blobs import BlobSupply, check_size
 from caffe2torch.options import Options
 from caffe2torch.reader import schema
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.message import Message
 from caffe2torch.reader.net import Layer, Net
-
-MAX_AXES = 32  # Caffe's own limit
 
 
 @dataclass
@@ -166,19 +163,10 @@ class LayerContext:
     def value(self, name: str, shape: Sequence[int]) -> Value:
         """A new value. One that a layer returns and no node makes is a model input."""
         checked: Shape = tuple(shape)
-        if len(checked) > MAX_AXES:
-            raise self.error(
-                f"would give {name!r} {len(checked)} axes. Caffe's limit is {MAX_AXES}."
-            )
         if any(size < 1 for size in checked):
             raise self.error(
                 f"would make {name!r} {dimensions(checked)}. Check the input's size "
                 "and this layer's fields."
             )
-        if math.prod(checked) > MAX_VALUES:
-            raise self.error(
-                f"would make {name!r} {dimensions(checked)}, but a blob holds at most "
-                f"{MAX_VALUES} values, as in Caffe. Use a smaller input or batch, or "
-                "check this layer's fields."
-            )
+        check_size(self.source, f"a top {name!r}", checked)
         return Value(name, checked)

@@ -28,7 +28,7 @@ from caffe2torch.reader.weights import SavedWeights
 def scratch_copy(saved: SavedWeights) -> SavedWeights:
     """Weights that a trial may add to, as converting does for missing blobs."""
     scratch = copy(saved)
-    scratch.blobs = dict(saved.blobs)
+    scratch.blobs, scratch.bilinear = dict(saved.blobs), dict(saved.bilinear)
     return scratch
 
 
@@ -95,7 +95,7 @@ class Survey:
     def _run_without_weights(self, layer: Layer, meaning: str) -> None:
         """Saved blobs that do not fit need not hide the shapes that follow."""
         if layer in self.supply.saved.counts:
-            empty = copy(self.supply.saved)
+            empty = scratch_copy(self.supply.saved)
             empty.blobs, empty.counts = {}, {}
             try:
                 self._run(layer, meaning, BlobSupply(empty, self.dialect, False))
