@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from caffe2torch.errors import ConversionError
@@ -46,27 +47,29 @@ def stated_shapes(layer: Layer) -> list[Shape]:
 def hints(layer: Layer) -> list[Hint]:
     """One hint a top."""
     if layer.type in ("Input", "DummyData") and (shapes := stated_shapes(layer)):
-        for shape in shapes:
-            if 0 in shape:
-                return [Hint(shape, False) for shape in shapes]
-        return [Hint(shape, True) for shape in shapes]
+        return [Hint(shape, firm=True) for shape in shapes]
     picture = _picture(layer)
     batch = picture[0]
     label = (batch,) if layer.type in _CLASS_LABELS else (batch, 1, *picture[2:])
     first = Hint(picture, firm=layer.type not in ("Input", "Python", "HDF5Data"))
-    return [first, *[Hint(label, False)] * (len(layer.tops) - 1)]
+    # A fork may size a further top by its name, as in `mask_crop_size`.
+    sides = (_size(layer, f"{top.name}_crop_size") for top in layer.tops[1:])
+    others = ((batch, 1, side, side) if side else label for side in sides)
+    return [first, *(Hint(shape, firm=False) for shape in others)][: len(layer.tops)]
+
+
+def _given(layer: Layer, name: str) -> Any:
+    """A field's value, in whichever of the layer's blocks holds it."""
+    return next((b.get(name) for b in _blocks(layer.fields) if b.has(name)), None)
+
+
+def _size(layer: Layer, *names: str) -> int:
+    sizes = (_given(layer, name) for name in names)
+    return next((n for n in sizes if isinstance(n, int) and n > 0), 0)
 
 
 def _picture(layer: Layer) -> Shape:
-    blocks = list(_blocks(layer.fields))
-
-    def given(*names: str) -> Any:
-        return next((b.get(n) for n in names for b in blocks if b.has(n)), None)
-
-    def size(*names: str) -> int:
-        sizes = map(given, names)
-        return next((n for n in sizes if isinstance(n, int) and n > 0), 0)
-
+    given, size = partial(_given, layer), partial(_size, layer)
     mean = _mean_shape(layer, given("mean_file"))
     means = len(layer.fields.transform_param.mean_value)
     channels = size("channels") or mean[0] or (means if means > 1 else 0)

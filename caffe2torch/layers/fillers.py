@@ -19,6 +19,9 @@ _CHUNK = 1 << 20  # NumPy draws doubles, so a large blob is filled in parts
 def run_filler(
     layer: Layer, index: int, filler: Message, shape: Shape, dialect: Dialect
 ) -> Array:
+    if filler.type == "constant":  # the commonest, and seeding is slow
+        with np.errstate(over="ignore"):
+            return np.full(shape, filler.value, np.float32)
     random = np.random.RandomState([zlib.crc32(layer.key.encode()), index])
     count, rows = math.prod(shape), math.prod(shape[:1])
     fan_in, fan_out = count / rows, count / math.prod(shape[1:2])
@@ -26,8 +29,6 @@ def run_filler(
     fan = fans[filler.variance_norm]
     draw: Callable[[int], Array | float]
     match filler.type:
-        case "constant":
-            draw = partial(np.full, fill_value=filler.value)
         case "uniform":
             draw = partial(_scaled, random.random, filler.max - filler.min, filler.min)
         case "gaussian":

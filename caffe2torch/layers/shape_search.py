@@ -155,7 +155,7 @@ class ShapeSearch:
             yield (shape[0], channels, *shape[2:])
         for shape in trial.shapes.values():
             yield (batch, 1, *shape[2:])
-        yield from ((batch,), (batch, 1), (batch, 3, *size))
+        yield from ((batch,), (batch, 1), (batch, 3), (batch, 3, *size))
 
     def _feeding(self, trial: _Trial) -> list[str]:
         """The open inputs that reach the layer at which a trial failed."""

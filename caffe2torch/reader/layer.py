@@ -67,7 +67,7 @@ class Layer:
     def misspelling(self) -> str:
         """A sentence on the first unknown field that is near a known one, if any."""
         for message, name in islice(self.fields.strangers(), 8):
-            if hint := did_you_mean(name, message.descriptor.fields_by_name):
+            if hint := did_you_mean(name, message.descriptor.fields_by_name, 0.85):
                 line = message.entries[name][0].line
                 return f"\nOn line {line} it sets the unknown field {name!r}.{hint}"
         return ""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from caffe2torch.reader.schema import is_repeated
+from caffe2torch.reader.schema import fields_by_name, is_repeated
 
 
 class Entry(NamedTuple):
@@ -18,16 +18,17 @@ class Message:
     schema are kept too: read them with `get` or `all`.
     """
 
-    __slots__ = ("_read", "descriptor", "entries", "line")
+    __slots__ = ("_fields", "_read", "descriptor", "entries", "line")
 
     def __init__(self, descriptor: Any, line: int = 0) -> None:
         self.descriptor = descriptor  # None for a block that the schema lacks
         self.line = line
         self.entries: dict[str, list[Entry]] = {}
+        self._fields = fields_by_name(descriptor)
         self._read: set[str] = set()
 
     def __getattr__(self, name: str) -> Any:
-        field = None if name.startswith("_") else self.field(name)
+        field = None if name.startswith("_") else self._fields.get(name)
         if field is None:
             raise AttributeError(name)
         values = self.all(name)
@@ -45,7 +46,7 @@ class Message:
 
     def field(self, name: str) -> Any:
         """The schema's description of a field, or None."""
-        return self.descriptor and self.descriptor.fields_by_name.get(name)
+        return self._fields.get(name)
 
     def has(self, name: str) -> bool:
         """Whether the file sets a field. This does not count as reading it."""
@@ -54,7 +55,8 @@ class Message:
     def all(self, name: str) -> list[Any]:
         """Every value that the file gives a field."""
         self._read.add(name)
-        return [entry.value for entry in self.entries.get(name, ())]
+        entries = self.entries.get(name)
+        return [entry.value for entry in entries] if entries else []
 
     def get(self, name: str, default: Any = None) -> Any:
         """The value that the file gives a field; else `default`, not the schema's."""

@@ -73,15 +73,6 @@ def build_net(
     level: int | None = None,
 ) -> Net:
     """The net that a NetParameter describes, in one state."""
-    for name, entries in root.entries.items():
-        if not root.field(name):
-            raise ConversionError(
-                f"{file.at(entries[0].line)}: a net has no field {name!r}."
-                + (
-                    did_you_mean(name, root.descriptor.fields_by_name)
-                    or " It is for a fork that is not supported, or a brace is missing."
-                )
-            )
     legacy = root.has("layers")
     if legacy and root.has("layer"):
         lines = (root.entries[name][0].line for name in ("layer", "layers"))

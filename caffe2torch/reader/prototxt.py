@@ -105,6 +105,8 @@ class _Parser:
             self.advance()
             self.skip(":")
             field = message.field(name)
+            if not field and not depth and message.descriptor.name == "NetParameter":
+                raise self.error(f"a net has no field {name!r}.{_advice(name)}", line)
             for value in self.values(name, field, depth):
                 if field and message.has(name) and not schema.is_repeated(field):
                     earlier = message.entries[name][0]
@@ -180,6 +182,16 @@ class _Parser:
                 ) from None
             self.advance()
         return decode(b"".join(parts))
+
+
+def _advice(name: str) -> str:
+    """What may have put an unknown field at the top of a net."""
+    if name in schema.descriptor("LayerParameter").fields_by_name:
+        return " It belongs inside a layer: check the braces before it."
+    known = schema.descriptor("NetParameter").fields_by_name
+    return did_you_mean(name, known, 0.8) or (
+        " This is no prototxt, or it is for a rewritten Caffe with a schema of its own."
+    )
 
 
 def _unescaped(body: str) -> bytes:

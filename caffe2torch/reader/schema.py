@@ -5,6 +5,7 @@ would tie users to one protobuf release, and collide with any other Caffe schema
 the process.
 """
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,13 @@ def descriptor(name: str) -> Any:
     return message_class(name).DESCRIPTOR
 
 
+@cache
+def fields_by_name(descriptor: Any) -> dict[str, Any]:
+    """A plain dict, since protobuf wraps a field anew on every look-up."""
+    return dict(descriptor.fields_by_name) if descriptor else {}
+
+
+@cache
 def is_repeated(field: Any) -> bool:
     # Works in every protobuf release, unlike `label` and `is_repeated`.
     return isinstance(field.default_value, list)
