@@ -101,6 +101,12 @@ def test_yolo_matches_the_reference(nets, random, images, least):
     assert (rows[:, 2] > least).all() or rows[:, 1].tolist() == [-1] * images
 
 
+def test_yolo_sizes_overflow_in_float32_as_in_caffe(nets):
+    maps = {"coarse": np.full((1, 14, 1, 1), 87), "fine": np.full((1, 14, 2, 2), -87)}
+    rows = agreed(nets, "Yolov3DetectionOutput", yolo(**YOLO), maps)[0, 0]
+    assert len(rows) == 4 and np.isinf(rows[:, 3:]).all()
+
+
 def test_fields_that_only_save_or_show_are_ignored(nets):
     saving = block("", output_directory="'/x'", resize_param=block("", height=3))
     fields = ssd(

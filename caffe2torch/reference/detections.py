@@ -62,14 +62,15 @@ def _decode(p: Message, priors: Array, deltas: Array, variances: Array) -> Array
 @computes("Yolov3DetectionOutput")
 def yolov3_detection_output(layer: Context, *maps: Array) -> Array:
     p = layer.fields.yolov3_detection_output_param
-    biases, rows = np.reshape(p.biases[: len(p.biases) // 2 * 2], (-1, 2)), []
+    biases, rows = np.array(p.biases, np.float32), []
     for index, x in enumerate(maps):
         images, _, height, width = x.shape
         v = x.reshape(images, p.num_box, -1, height, width).transpose(2, 0, 3, 4, 1)
         chance, stride = 1 / (1 + np.exp(-v)), p.anchors_scale[index]
         start = index * (len(p.mask) // p.mask_group_num)
-        anchor_w, anchor_h = biases[p.mask[start : start + p.num_box]].T
-        row, column = np.indices((height, width))[..., None]
+        mask = np.array(p.mask[start : start + p.num_box])
+        anchor_w, anchor_h = biases[2 * mask], biases[2 * mask + 1]
+        row, column = np.indices((height, width), np.float32)[..., None]
         boxes = corners(
             (column + chance[0]) / width,
             (row + chance[1]) / height,

@@ -46,7 +46,8 @@ class PriorGrid(nn.Module):
         dtype = torch.promote_types(x.dtype, torch.float32)
         cell = boxes_around(*x.new_tensor(self.boxes, dtype=dtype).chunk(2, 1))
         boxes = tile_boxes(cell, x.shape[2:], step, self.offset)
-        boxes = boxes / boxes.new_tensor([width, height, width, height])
+        x1, y1, x2, y2 = boxes.unbind(1)
+        boxes = torch.stack([x1 / width, y1 / height, x2 / width, y2 / height], 1)
         if self.clip:
             boxes = boxes.clamp(0, 1)
         variances = boxes.new_tensor(self.variance).expand_as(boxes)

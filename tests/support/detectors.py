@@ -27,7 +27,7 @@ def agreed(nets, type, fields, inputs, tops=None, **options):
     expected = [truth[top] for top in done.net.layers[-1].tops]
     for name, value in zip(tops or ["y"], expected, strict=True):
         assert found[name].shape == value.shape, text
-        margin = 1e-5 * np.abs(value).max(initial=1)
+        margin = 1e-5 * np.abs(value).max(initial=1, where=np.isfinite(value))
         np.testing.assert_allclose(found[name], value, 0, margin, err_msg=text)
     return expected if tops else expected[0]
 
