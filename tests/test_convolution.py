@@ -53,6 +53,15 @@ def test_a_map_smaller_than_the_kernel_is_padded_only_when_it_is(nets):
     assert_parity_at(nets, text, *({"x": (2, 3, *size)} for size in sizes))
 
 
+def test_so_small_a_map_must_be_declared(nets):
+    text = declare("x", 1, 3, 9, 9)
+    text += windowed("Convolution", "num_output: 2 kernel_size: 3 stride: 2")
+    x = torch.ones(1, 3, 9, 2)
+    with pytest.raises(RuntimeError, match="Kernel size"):
+        nets.load(text)(x)
+    assert nets.load(text, input_shapes={"x": x.shape})(x).shape == (1, 2, 4, 1)
+
+
 @pytest.mark.parametrize("type", ["Convolution", "Deconvolution"])
 def test_several_bottoms_share_one_parameter(nets, type):
     text = windowed(type, "num_output: 2 kernel_size: 3", "a", "b", top=["p", "q"])
@@ -132,10 +141,19 @@ def test_margins(nets, margin):
     assert_parity_at(nets, text, {"x": (40, 2, 1), "label": (40,)})
 
 
+def test_margins_compile_to_one_graph(nets):
+    model = nets.load(
+        declare("x", 2, 3) + declare("label", 2) + margin_net("type: TRIPLE")
+    )
+    inputs = torch.tensor([[1.0, 2, 3], [3, -1, 0]]), torch.tensor([3.0, 0])
+    compiled = torch.compile(model, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(*inputs), model(*inputs))
+
+
 def test_lambda_falls_with_each_pass_to_its_floor(nets):
     text = margin_net("type: DOUBLE base: 12 gamma: 1 lambda_min: 3.5")
     model = nets.load(declare("x", 2, 3) + declare("label", 2) + text)
     passes = [model(torch.ones(2, 3), torch.ones(2)) for _ in range(3)]
-    assert [float(tops["lambda"]) for tops in passes] == pytest.approx([6, 4, 3.5])
+    assert [tops["lambda"].item() for tops in passes] == pytest.approx([6, 4, 3.5])
     sum(tops["y"].sum() for tops in passes).backward()
     torch.testing.assert_close(model.y.weight.norm(dim=1), torch.ones(4))

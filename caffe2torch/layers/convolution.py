@@ -135,7 +135,7 @@ def _convolve(
     stock = 1 <= len(size) <= 3
     kernel, stride, pad, dilation = map(compact, window) if stock else window
     conv = module(
-        f"nn.{kind}{len(size)}d" if stock else f"{kind}Nd",
+        f"nn.{kind}{len(size)}d" if stock else "ConvNd",
         x.shape[1],
         channels,
         kernel,
@@ -144,6 +144,7 @@ def _convolve(
         dilation=dilation,
         groups=groups,
         bias="bias" in weights,
+        **({} if stock else {"transposed": transposed}),
     )
     shape = (x.shape[0], channels, *size)
     role: Role = "conv" if stock else "layer"

@@ -46,7 +46,7 @@ class Im2col(nn.Module):
 
 
 class ConvNd(nn.Module):
-    """Convolution over any number of spatial axes."""
+    """Convolution, or its transpose, over any number of spatial axes."""
 
     def __init__(
         self,
@@ -58,51 +58,34 @@ class ConvNd(nn.Module):
         dilation: tuple[int, ...],
         groups: int = 1,
         bias: bool = True,
+        transposed: bool = False,
     ) -> None:
         super().__init__()
-        self.groups = groups
-        self.columns = Im2col(kernel_size, stride, padding, dilation)
+        self.stride, self.groups, self.transposed = stride, groups, transposed
         shape = (out_channels, in_channels // groups, *kernel_size)
+        if transposed:
+            # It equals a convolution with mirrored filters, over the input spaced out.
+            shape = (in_channels, out_channels // groups, *kernel_size)
+            axes = zip(kernel_size, padding, dilation, strict=True)
+            padding = tuple(gap * (kernel - 1) - pad for kernel, pad, gap in axes)
+            stride = (1,) * len(stride)
+        self.columns = Im2col(kernel_size, stride, padding, dilation)
         self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
 
-    def convolve(self, x: Tensor, filters: Tensor) -> Tensor:
+    def spaced_out(self, x: Tensor) -> Tensor:
+        sides = zip(x.shape[2:], self.stride, strict=True)
+        spaced = x.new_zeros(*x.shape[:2], *((n - 1) * step + 1 for n, step in sides))
+        spaced[tuple(slice(None, None, step) for step in (1, 1, *self.stride))] = x
+        return spaced
+
+    def forward(self, x: Tensor) -> Tensor:
+        filters: Tensor = self.weight
+        if self.transposed:
+            x, filters = self.spaced_out(x), filters.flip(list(range(2, x.dim())))
+            filters = torch.unflatten(filters, 0, (self.groups, -1))
+            filters = filters.transpose(1, 2).flatten(0, 1)
         columns = self.columns(x)
         rows = columns.reshape(*columns.shape[:2], -1)
         y = F.conv1d(rows, filters.flatten(1)[..., None], self.bias, groups=self.groups)
         return y.reshape(*y.shape[:2], *columns.shape[2:])
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.convolve(x, self.weight)
-
-
-class ConvTransposeNd(ConvNd):
-    """Transposed convolution over any number of spatial axes."""
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: tuple[int, ...],
-        stride: tuple[int, ...],
-        padding: tuple[int, ...],
-        dilation: tuple[int, ...],
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        # It equals a convolution with mirrored filters, over the input spaced out.
-        axes = zip(kernel_size, padding, dilation, strict=True)
-        margins = tuple(gap * (kernel - 1) - pad for kernel, pad, gap in axes)
-        window = (kernel_size, (1,) * len(stride), margins, dilation)
-        super().__init__(in_channels, out_channels, *window, groups, bias)
-        self.stride = stride
-        shape = (in_channels, out_channels // groups, *kernel_size)
-        self.weight = nn.Parameter(self.weight.detach().reshape(shape))
-
-    def forward(self, x: Tensor) -> Tensor:
-        sides = zip(x.shape[2:], self.stride, strict=True)
-        spaced = x.new_zeros(*x.shape[:2], *((n - 1) * step + 1 for n, step in sides))
-        spaced[tuple(slice(None, None, step) for step in (1, 1, *self.stride))] = x
-        filters = self.weight.flip(list(range(2, x.dim())))
-        filters = torch.unflatten(filters, 0, (self.groups, -1)).transpose(1, 2)
-        return self.convolve(spaced, filters.flatten(0, 1))

@@ -35,8 +35,10 @@ LAYERS = [
     (
         "LRN",
         "x",
-        "lrn_param { local_size: <1|3|5> alpha: 0.<1-9> <|beta: 0.5> <|k: 2> "
-        "<|norm_region: WITHIN_CHANNEL> }",
+        (
+            "lrn_param { local_size: <1|3|5> alpha: 0.<1-9> <|beta: 0.5> <|k: 2> "
+            "<|norm_region: WITHIN_CHANNEL> }"
+        ),
     ),
     ("BatchNorm", "x", "batch_norm_param { <|eps: 0.1> }"),
     ("MVN", "x", "mvn_param { <|across_channels: true> normalize_variance: false }"),
@@ -52,8 +54,10 @@ LAYERS = [
     (
         "Reshape",
         "x",
-        "reshape_param { shape { dim: <[0, -1]|[0, 0, -1, 1]|[-1, 2]|[1, 0, -1]> } "
-        f"{AXIS} <||num_axes: <0-2>> }}",
+        (
+            "reshape_param { shape { dim: <[0, -1]|[0, 0, -1, 1]|[-1, 2]|[1, 0, -1]> } "
+            f"{AXIS} <||num_axes: <0-2>> }}"
+        ),
     ),
     (
         "Reduction",
@@ -77,7 +81,7 @@ LAYERS = [
     ("SoftmaxWithLoss", "xc", LOSS),
     ("SigmoidCrossEntropyLoss", "xe", LOSS),
     ("HingeLoss", "xn", "hinge_loss_param { <|norm: L2> }"),
-    ("Accuracy", "xc", "accuracy_param { top_k: <1-2> <|ignore_label: 0> }"),
+    # No Accuracy: Caffe changed its rule for ties after 1.0.
 ]
 # Only these run in place, and only after a layer whose backward pass ignores its top.
 # Otherwise Caffe's gradient is not the derivative.

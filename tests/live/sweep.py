@@ -83,6 +83,8 @@ def verdict(prototxt, files, inputs, outputs):
     try:
         found = model(*(tensors[name] for name in model.input_names))
     except (RuntimeError, ValueError) as error:
+        if "Kernel size can't be greater" in str(error):
+            return "a stock convolution stops at a map smaller than its kernel"
         return f"! the model stops: {error}"
     found = found if isinstance(found, dict) else {model.output_names[0]: found}
     for name, value in found.items():
