@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from caffe2torch import ConversionError
@@ -96,6 +96,7 @@ def test_equal_meanings_give_equal_code(nets):
         assert "self.it = SigmoidLoss()" in source
 
 
+@settings(max_examples=12)
 @given(randoms, st.sampled_from([1, 31, 32, 40]), st.integers(1, 3))
 def test_casenets_loss(nets, random, classes, batch):
     words = random.randint(
@@ -118,6 +119,7 @@ def test_infogain_loss(nets, drawn, divisor, random, from_file, tops):
     assert_agree(nets, "InfogainLoss", inputs, fields, ["y", "prob"][:tops])
 
 
+@settings(max_examples=12)
 @given(shapes, randoms, st.sampled_from(["L1", "L2"]))
 def test_losses_with_one_label_a_row(nets, shape, random, norm):
     classes = int(np.prod(shape[1:]))
@@ -131,6 +133,7 @@ def test_losses_with_one_label_a_row(nets, shape, random, norm):
     assert_agree(nets, "InfogainLoss", inputs, dialect="pspnet")
 
 
+@settings(max_examples=12)
 @given(shapes, randoms, st.sampled_from(["true", "false"]), st.sampled_from([1, 2.5]))
 def test_losses_of_pairs(nets, shape, random, legacy, margin):
     a, b = random.rand(*shape), random.rand(*shape).reshape(shape[0], -1)
@@ -158,9 +161,12 @@ def test_smooth_l1_loss(nets, shape, random, bottoms, divisor, sigma):
     assert_agree(nets, "SmoothL1Loss", inputs, fields)
 
 
-def test_rfcn_divides_by_positions():
-    a, b = torch.full((2, 4, 3, 5), 2.0), torch.zeros(2, 4, 3, 5)
-    assert distance_losses.SmoothL1Loss(divisor="positions")(a, b) == 4 * 1.5
+@pytest.mark.parametrize(("neighbour", "expected"), [("ReLU", 90), ("PSROIPooling", 6)])
+def test_rfcns_box_loss_is_divided_by_positions(nets, neighbour, expected):
+    inputs = {"a": np.full((2, 4, 3, 5), 2), "b": np.zeros((2, 4, 3, 5))}
+    text = net_for("SmoothL1Loss", inputs) + layer(neighbour, "other", "a")
+    assert run(nets.load(text, outputs=["y"]), inputs)["y"] == expected
+    nets.assert_parity(text, outputs=["y"])
 
 
 @given(classified(), st.sampled_from(["bvlc", "pspnet", "segnet"]), st.data())

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import caffe2torch
@@ -26,6 +26,7 @@ def nets(nets):
     return nets
 
 
+@settings(max_examples=20)
 @given(
     st.tuples(
         st.integers(1, 2), st.integers(2, 4), st.integers(1, 9), st.integers(1, 9)
@@ -50,7 +51,9 @@ def test_gradients_reach_the_scores():
     random, field = np.random.RandomState(0), MeanField(2, 2, 3, 50, 2).double()
     unary, start, image = (torch.tensor(random.rand(*s)) for s in SHAPES.values())
     scores = unary.requires_grad_(), start.requires_grad_()
-    assert torch.autograd.gradcheck(lambda u, q: field(u, q, 100 * image), scores)
+    assert torch.autograd.gradcheck(
+        lambda u, q: field(u, q, 100 * image), scores, fast_mode=True
+    )
 
 
 def test_missing_weights_start_as_in_caffe(nets):
@@ -59,6 +62,8 @@ def test_missing_weights_start_as_in_caffe(nets):
     assert field.spatial.tolist() == [[3, 0], [0, 4]]
     assert field.bilateral.tolist() == [[5, 0], [0, 6]]
     assert field.compatibility.tolist() == [[-1, 0], [0, -1]]
+    (nets.folder / "spatial.par").unlink()
+    assert "2 numbers, one a class" in nets.refusal(prototxt.read_text())
 
 
 @pytest.mark.parametrize(

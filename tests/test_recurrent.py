@@ -147,7 +147,7 @@ def test_peepholes_fix_the_size(nets):
             "ConvLSTM",
             [(1, 1, 3, 4, 4), (1, 1)],
             KERNEL_1.replace("1", "3"),
-            "must keep its 4x4",
+            "must keep its map's size",
         ),
         (
             "ReNetLSTM",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from caffe2torch.errors import dimensions
+from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.graph import Value, Weight, module
 from caffe2torch.layers.context import LayerContext
 from caffe2torch.layers.registry import converts
@@ -54,9 +54,21 @@ def _matrix(layer: LayerContext, name: str, classes: int) -> Weight:
         return weight
     diagonal = [-1.0] * classes
     if name != "compatibility":
-        diagonal = read_numbers(layer.source, f"{name}.par")[:classes]
-    if len(diagonal) < classes:
-        raise layer.error(f"needs {classes} numbers in {name}.par, one for each class.")
+        diagonal = _first_weights(layer, f"{name}.par", classes)
     matrix = np.diag(diagonal).astype(np.float32)
     layer.supply.saved.blobs[weight.slot] = matrix  # for the reference to see
     return weight.holding(matrix)
+
+
+def _first_weights(layer: LayerContext, file: str, classes: int) -> list[float]:
+    try:
+        numbers = read_numbers(layer.source, file)
+    except ConversionError:
+        numbers = []
+    if len(numbers) < classes:
+        raise layer.error(
+            f"has no saved weights, so as in Caffe it needs {classes} numbers, one a "
+            f"class, in the file {file}. Put that beside the prototxt, or give the "
+            "caffemodel."
+        )
+    return numbers[:classes]

@@ -92,8 +92,8 @@ def conv_lstm(
     debug, (first, second) = layer.fields.lstm_debug_param, _convolutions(layer)
     layer.fields.recurrent_param.ignore("num_output")
     width, size, static = second.num_output, x.shape[3:], _static_input(layer, rest, 2)
-    window, input_window = (_window(layer, p, size) for p in (second, first))
-    cell = module("ConvLSTM", 0, width, window, bias=second.bias_term)
+    window, input_window = (_window(layer, p) for p in (second, first))
+    cell = module("ConvLSTM", 0, width, *window, bias=second.bias_term)
     weights = {}
     if not debug.ignore_x:
         weights["input.weight"] = _filters(layer, first, x.shape[2])
@@ -144,7 +144,7 @@ def _convolutions(layer: LayerContext) -> tuple[Message, Message]:
     return (second, first) if kinds[0] == "hidden" else (first, second)
 
 
-def _window(layer: LayerContext, p: Message, size: Shape) -> tuple[Any, ...]:
+def _window(layer: LayerContext, p: Message) -> tuple[Any, ...]:
     for name in filter(p.has, _PER_AXIS_FIELDS):
         raise layer.error(
             f"sets {name}, which this layer never reads in Caffe. Give kernel_size, "
@@ -152,14 +152,16 @@ def _window(layer: LayerContext, p: Message, size: Shape) -> tuple[Any, ...]:
         )
     p.ignore("axis", "bias_term")  # it is always 2, and the input's has no bias
     defaults = {"kernel_size": None, "stride": 1, "pad": 0, "dilation": 1}
-    window = [per_axis(layer, p, name, 2, value) for name, value in defaults.items()]
-    for n, kernel, stride, pad, dilation in zip(size, *window, strict=True):
-        if (n + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1 != n:
+    kernel, stride, pad, dilation = (
+        per_axis(layer, p, name, 2, default) for name, default in defaults.items()
+    )
+    for k, s, n, d in zip(kernel, stride, pad, dilation, strict=True):
+        if s != 1 or 2 * n != d * (k - 1):
             raise layer.error(
-                f"must keep its {dimensions(size)} size. Use an odd kernel_size, stride "
-                "1, and a pad of dilation * (kernel_size - 1) / 2."
+                "must keep its map's size. Use stride 1, and a pad of "
+                "dilation * (kernel_size - 1) / 2."
             )
-    return (*map(compact, window), p.group)
+    return compact(kernel), compact(pad), compact(dilation), p.group
 
 
 def _filters(layer: LayerContext, p: Message, channels: int) -> Weight:

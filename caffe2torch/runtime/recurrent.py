@@ -129,8 +129,8 @@ class CaffeRNN(DenseRecurrence):
 class ConvLSTM(Recurrence):
     """An LSTM of convolutions, over (T, N, C, H, W). Its state is `h` and `c`.
 
-    A window is (kernel_size, stride, padding, dilation, groups), and the input's is by
-    default the hidden state's. With no `in_channels`, the input's values are not used.
+    `input_window` gives the input's convolution its own (kernel_size, padding,
+    dilation, groups). With no `in_channels`, the input's values are not used.
     `peephole` is the shape of the weights that show the cell, from `peephole_axis` on,
     to three of the gates.
     """
@@ -141,20 +141,24 @@ class ConvLSTM(Recurrence):
         self,
         in_channels: int,
         out_channels: int,
-        window: tuple[Any, Any, Any, Any, int],
+        kernel_size: int | tuple[int, int],
+        padding: int | tuple[int, int] = 0,
+        dilation: int | tuple[int, int] = 1,
+        groups: int = 1,
         peephole: tuple[int, ...] | None = None,
         peephole_axis: int = 3,
         bias: bool = True,
         static_channels: int = 0,
-        input_window: tuple[Any, Any, Any, Any, int] | None = None,
+        input_window: tuple[Any, Any, Any, int] | None = None,
     ) -> None:
         super().__init__(out_channels)
-        gates = 4 * out_channels
+        gates, window = 4 * out_channels, (kernel_size, padding, dilation, groups)
+        self.hidden = nn.Conv2d(out_channels, gates, kernel_size, 1, *window[1:], bias)
+        window = input_window or window
         self.input, self.static = (
-            nn.Conv2d(n, gates, *(input_window or window), bias=False) if n else None
+            nn.Conv2d(n, gates, window[0], 1, *window[1:], bias=False) if n else None
             for n in (in_channels, static_channels)
         )
-        self.hidden = nn.Conv2d(out_channels, gates, *window, bias=bias)
         self.peephole_axis = peephole_axis
         self.peepholes = nn.ParameterList(
             [] if peephole is None else [torch.ones(peephole) for _ in range(3)]
