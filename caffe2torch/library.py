@@ -67,6 +67,10 @@ STANDARD_IMPORTS = {
     "nn": "from torch import nn",
     "torch": "import torch",
 }
+_SAME_IMPORTS = {
+    "import torch.nn as nn": STANDARD_IMPORTS["nn"],
+    "import torch.nn.functional as F": STANDARD_IMPORTS["F"],
+}
 
 
 @dataclass(frozen=True)
@@ -174,7 +178,7 @@ def read_definitions(source: str, path: Path) -> dict[str, Definition]:
         elif origin.startswith("caffe2torch.runtime.") and not alias.asname:
             known.add(bound)
         elif (origin or alias.name).partition(".")[0] != "caffe2torch":
-            imports[bound] = statement
+            imports[bound] = _SAME_IMPORTS.get(statement, statement)
     found = {}
     for name, tree in trees.items():
         start = min(n.lineno for n in (tree, *getattr(tree, "decorator_list", ()))) - 1

@@ -130,7 +130,8 @@ class """
         ("channels, limit)", "channels, np.float32(limit))", "only numbers"),
         ("float = 1.0", "float = np.e", "must be literals"),
         ("self.limit = limit", "self.limit = operator", "'operator', which cannot be"),
-        ("class LearnedGain", "class Interp", "'Interp' is a name in use"),
+        ("class LearnedGain", "class Interp", "'Interp', which is in use"),
+        ("import torch\n", "import numpy as torch\n", "'torch', which is in use"),
         ('.get("limit", 1.0)\n    gain', " and 1\n    gain", "unknown field 'limit'"),
     ],
 )

@@ -62,12 +62,17 @@ class Plugins:
     ) -> None:
         """Take the file's classes and all that they use, which may all be copied."""
         wanted = [n for n, made in found.items() if type(made.tree) is ast.ClassDef]
+        taken = {*library.built_in_files(), *library.STANDARD_IMPORTS, "load"}
+        taken.update(self.definitions)
         for name in wanted:
             made = found[name]
             place = f"In the plug-in {made.path}, line {made.tree.lineno}: {name!r}"
-            taken = (library.built_in_files(), library.STANDARD_IMPORTS, ["load"])
-            if any(name in others for others in (*taken, self.definitions)):
-                raise ConversionError(f"{place} is a name in use already. Rename it.")
+            foreign = sorted(made.imports.difference(library.STANDARD_IMPORTS.values()))
+            for bound in (name, *(statement.split()[-1] for statement in foreign)):
+                if bound in taken:
+                    raise ConversionError(
+                        f"{place} needs the name {bound!r}, which is in use. Rename it."
+                    )
             for stray in filter(names.__contains__, made.strays):
                 raise ConversionError(
                     f"{place} uses {stray!r}, which cannot be copied into the model. "
