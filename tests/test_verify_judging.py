@@ -171,6 +171,9 @@ def test_boxes_may_flip_only_as_far_as_rounding_explains(nets):
     assert flips(np.delete(boxes, 9, 2), exact=False)
     assert not flips(boxes[:, :, ::2], exact=False)
     assert not flips(boxes + [0, 0, 0, 0.01, 0, 0, 0], exact=False)
+    boxes = boxes[0, 0, :, 2:]  # proposals, which have no scores
+    assert flips(boxes[[1, 0, *range(2, 50)]], exact=True)
+    assert not flips(boxes[::-1], exact=True)
 
 
 def test_small_errors_that_add_up_are_a_fault(nets):

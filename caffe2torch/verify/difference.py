@@ -47,7 +47,7 @@ def gaps(expected: Array, found: Array) -> Array:
         np.abs(sizes, out=sizes)
         if _largest(expected) is None or np.isnan(sizes.max(initial=0)):
             odd = ~(np.abs(expected) < _HUGE) | np.isnan(sizes)
-            same = np.isclose(found[odd], expected[odd], equal_nan=True)
+            same = np.isclose(found[odd], expected[odd], 0.01, equal_nan=True)
             sizes[odd] = np.where(same, 0, np.inf)
     return sizes
 

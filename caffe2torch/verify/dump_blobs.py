@@ -50,7 +50,9 @@ def declare(spec, inputs, wanted):
             del layers[at]
         elif wanted:
             wanted.update(layers[at].bottom)
-    has_shapes = hasattr(spec, "input_shape")
+    # Old forks lack `input_shape`, and Caffe drops it when it upgrades a V0 file.
+    is_v0 = any(getattr(layer, "layer", None) and layer.layer.name for layer in layers)
+    has_shapes = hasattr(spec, "input_shape") and not is_v0
     for field in ["input", "input_dim"] + ["input_shape"] * has_shapes:
         spec.ClearField(field)
     for name, value in inputs.items():

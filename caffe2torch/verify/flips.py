@@ -6,12 +6,13 @@ import numpy as np
 
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.net import Blob, Layer
-from caffe2torch.verify.difference import compare, gaps, magnitude
+from caffe2torch.verify.difference import gaps, magnitude
 
 _DETECTORS = ("DetectionOutput", "Proposal", "ProposalLayer")
 _ROUNDERS = ("Accuracy", "Threshold", "Filter", "ROIPooling", "ROIAlign")
 _DETECTION_COLUMNS, _SCORE = 7, 2
 FEW = 0.01  # the share of a blob that flips may account for
+VERY_FEW = 0.002
 
 
 def is_random(layer: Layer) -> bool:
@@ -43,11 +44,9 @@ def chooses(layer: Layer, blob: Blob | None = None) -> bool:
     )
 
 
-def found_nothing(layer: Layer, boxes: Array) -> bool:
-    """Caffe's detectors fill a row with -1 when they have no box."""
-    is_table = boxes.shape[-1:] == (_DETECTION_COLUMNS,)
-    empty = not boxes.size or (is_table and bool((boxes[..., 1:] == -1).all()))
-    return finds_boxes(layer) and empty
+def scores_of(boxes: Array) -> Array | None:
+    """A detector's scores, where -1 means no box. Proposals have none."""
+    return boxes[..., _SCORE] if boxes.shape[-1:] == (_DETECTION_COLUMNS,) else None
 
 
 def is_flip(
@@ -101,22 +100,32 @@ def _same_boxes(expected: Array, found: Array, tolerance: float, exact: bool) ->
     if expected.ndim != found.ndim or not (expected.size and found.size):
         return False
     a, b = (x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1) for x in (expected, found))
-    if a.shape[1] != b.shape[1] or (exact and a.shape != b.shape):
+    if a.shape[1] != b.shape[1]:
         return False
     margins = tolerance * np.array([magnitude(column) for column in a.T])
-    if exact and a.shape[1] == _DETECTION_COLUMNS:
-        # Caffe leaves open the order of equal scores, and which of them make the cut.
-        scores = a[:, _SCORE]
-        moved = scores[(gaps(a, b) > margins).any(axis=1)]
-        rivals = [np.isclose(scores, score, 1e-6, 0).sum() for score in moved]
-        tied = bool(np.all((np.array(rivals) > 1) | (moved == scores.min())))
-        return tied and compare(scores, b[:, _SCORE]).error <= tolerance
+    if a.shape == b.shape and _only_ties_moved(a, b, margins):
+        return True
     unmatched = max(
         sum(not (np.abs(others - box) <= margins).all(axis=1).any() for box in boxes)
         for boxes, others in ((a, b), (b, a))
     )
-    if exact:  # a few neighbours that changed places
-        swapped = (gaps(a, b) > margins).any(axis=1).sum()
-        return not unmatched and swapped <= max(2, 2 * FEW * len(a))
+    if exact:  # the layer's own rounding tips very few overlaps
+        return 0 < unmatched <= VERY_FEW * len(a)
     allowed = max(FEW, min(10 * tolerance, 0.5)) * len(a)
     return unmatched < len(a) and unmatched <= max(1, allowed)
+
+
+def _only_ties_moved(a: Array, b: Array, margins: Array) -> bool:
+    """Caffe leaves open the order of equal scores, and which of them make the cut."""
+    moved = (gaps(a, b) > margins).any(axis=1)
+    scores = scores_of(a)
+    if scores is None:  # so a tie shows only as neighbours that changed places
+        swapped = np.flatnonzero(moved)
+        if len(swapped) % 2 or (np.diff(swapped)[::2] != 1).any():
+            return False
+        back = b[swapped.reshape(-1, 2)[:, ::-1].ravel()]
+        few = len(swapped) <= max(2, 2 * FEW * len(a))
+        return few and bool((gaps(a[swapped], back) <= margins).all())
+    rivals = [np.isclose(scores, score, 1e-6, 0).sum() for score in scores[moved]]
+    tied = np.all((np.array(rivals) > 1) | (scores[moved] == scores.min()))
+    return bool(tied and gaps(scores, b[:, _SCORE]).max() <= margins[_SCORE])

@@ -13,6 +13,8 @@ from caffe2torch.verify.precision import TOLERANCE
 from caffe2torch.verify.probes import Crash, Stop
 from caffe2torch.verify.subject import Inputs, Subject, as_array
 
+MOST_CERTAIN = 20  # boxes with a score of 1, among which NMS has nothing to go by
+
 
 def dead_outputs(
     subject: Subject, inputs: Inputs, pictures: Sequence[Blob]
@@ -58,8 +60,11 @@ def _sees_values(blob: Blob, layers: list[Layer], pictures: Sequence[Blob]) -> b
 
 
 def _lifeless(layer: Layer, blob: Blob, x: Array) -> str | None:
-    if flips.found_nothing(layer, x):
-        return "holds no detection"
+    scores = flips.scores_of(x) if flips.finds_boxes(layer) else None
+    if not x.size or (scores is not None and (scores == -1).all()):
+        return "holds no detection" if flips.finds_boxes(layer) else "is empty"
+    if scores is not None and (scores >= 1 - TOLERANCE).sum() > MOST_CERTAIN:
+        return "is saturated"
     if not np.isfinite(x).all():
         return "holds NaN or infinity"
     if x.size > max(x.shape[:1], default=1) and x.min() == x.max():

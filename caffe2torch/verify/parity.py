@@ -121,7 +121,7 @@ def _suspects(
     if keys := [key for key, layer in subject.changed.items() if layer is culprit]:
         notes.append(_changed(keys))
     if culprit in conversion.initialized:
-        notes.append("Its weights came from fillers, which Caffe draws differently.")
+        notes.append("Its weights came from fillers, which Caffe may run another way.")
     return [culprit, *(x for x in reversed(first.covers) if x is not culprit)], notes
 
 

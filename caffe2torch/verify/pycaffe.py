@@ -53,7 +53,9 @@ def dump_with(
         ) from None
     if done.returncode or not dump.exists():
         said = done.stdout.partition("*** Check failure stack trace")[0].splitlines()
-        lines = [f"  {line.expandtabs().rstrip()}" for line in said if line.strip()]
+        # Indented lines are the frames of a traceback, which would bury the cause.
+        lines = [f"  {line.rstrip()}" for line in said if line[:1].strip()]
+        lines = [line for line in lines if "Traceback (most recent" not in line]
         raise ConversionError(
             "\n".join(
                 [

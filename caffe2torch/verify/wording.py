@@ -77,7 +77,11 @@ def details(report: Report) -> Iterator[str]:
     ):
         if keys := _keys(row for row in report.rows if row.status == status):
             yield f"{text} {listing(keys, 4)}."
-    errors = [f"{r.error:.1e} in {r.blob.name!r}" for r in report.outputs if r.total]
+    errors = [
+        f"{row.error:.1e} in {row.blob.name!r}" + " (flipped)" * ("flip" in row.status)
+        for row in report.outputs
+        if row.total
+    ]
     if errors:
         yield f"Accumulated error: {', '.join(errors)}."
 
