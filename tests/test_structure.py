@@ -143,3 +143,35 @@ def test_any_texts_become_distinct_usable_attributes(texts):
         compile(f"self.{name} = 1", "name", "exec")
         module.add_module(name, torch.nn.ReLU())
     assert len(module) == 2 * len(texts)
+
+
+def test_repeated_heads_become_a_class_that_takes_a_second_input(nets):
+    text, up = DATA, "convolution_param { num_output: 1 kernel_size: 3 }"
+    for side in "abcd":
+        text += conv(f"score_{side}", "data", 1)
+        text += layer("Deconvolution", f"up_{side}", f"score_{side}", fields=up)
+        offset = "crop_param { offset: 1 }"
+        text += layer("Crop", "crop", f"up_{side}", "data", top=side, fields=offset)
+    model = nets.load(text)
+    assert [type(head).__name__ for head in model.children()] == ["ConvDeconvCrop"] * 4
+    nets.assert_parity(text)
+
+
+def test_layers_of_one_name_are_called_after_their_blobs(nets):
+    text = DATA + layer("ReLU", "r", "data", top="a") + layer("ReLU", "r", "a", top="b")
+    assert [name for name, _ in nets.load(text).named_children()] == ["a", "b"]
+
+
+def test_twin_towers_are_tied_in_one_line_a_stage(nets):
+    def tower(side):
+        def make(name, bottom):
+            return unit(name, bottom, 4, fields=f'param {{ name: "w{name[-1]}" }}')
+
+        return chain(make, [f"{side}1_{n}" for n in range(4)]).removeprefix(DATA)
+
+    text = DATA + tower("left") + tower("right")
+    source = (nets.convert(text) / "model.py").read_text()
+    assert 'share(self.right1, self.left1, "conv.weight")' in source
+    model = nets.load(text)
+    assert model.right1[3].conv.weight is model.left1[3].conv.weight
+    assert model.right1[3].norm.weight is not model.left1[3].norm.weight

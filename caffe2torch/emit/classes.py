@@ -7,6 +7,7 @@ from typing import Any
 from caffe2torch.code import Call, Expr, Name, Repeat, call
 from caffe2torch.emit import printer
 from caffe2torch.emit.forward import forward_method
+from caffe2torch.emit.sharing import sharing_calls
 from caffe2torch.graph import Module
 from caffe2torch.library import REQUIRED
 from caffe2torch.structure.blueprints import Blueprint, Parameter, is_width
@@ -47,8 +48,8 @@ def model_class(tree: Tree, description: Iterable[str]) -> list[str]:
             text += printer.lines(
                 construction(tree.blueprints.constructor(item)), 2, target
             )
-    for key, first in tree.shared.items():
-        text += printer.lines(call("share", Name("self"), key, first), 2)
+    for tie in sharing_calls(tree):
+        text += printer.lines(tie, 2)
     if graph.inference_only:
         text.append("        self.requires_grad_(False).eval()")
     return [*text, "", *forward_method(root, tree.paths, graph.outputs)]

@@ -1,11 +1,12 @@
 """The `forward` method of a class: which values get a variable, and which variable."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from caffe2torch.code import Call, Expr, Input, Name, leaves, substitute
 from caffe2torch.emit import printer
 from caffe2torch.graph import Node, Value, makers_of, readers_of
-from caffe2torch.structure.groups import Group, Item
+from caffe2torch.structure.groups import Group, Item, is_module
 from caffe2torch.structure.names import MAX_LOCAL, local_names
 from caffe2torch.structure.titles import noun
 
@@ -18,7 +19,10 @@ def forward_method(
     group: Group, attributes: Mapping[Item, str], returned: Mapping[str, Value]
 ) -> list[str]:
     statements = _statements(group, attributes)
-    variables = _variables(group, attributes, statements)
+    result: Expr = dict(returned) if len(returned) > 1 else group.outputs[0]
+    if len(returned) > 1:
+        result = _with_last_steps(result, group, statements)
+    variables = _variables(group, attributes, statements, result)
 
     def resolved(expr: Expr) -> Expr:
         return substitute(expr, lambda x: Name(variables[x]) if type(x) is Value else x)
@@ -27,7 +31,7 @@ def forward_method(
         ([variables[value] for value in item.outputs], resolved(expr))
         for item, expr in statements.items()
     ]
-    result = resolved(dict(returned) if len(returned) > 1 else group.outputs[0])
+    result = resolved(result)
     if len(returned) == 1 and steps:
         if steps[-1][0] == [result.text]:
             result = steps.pop()[1]
@@ -65,10 +69,12 @@ def _statements(group: Group, attributes: Mapping[Item, str]) -> dict[Item, Expr
         if outer.role == "activation":
             plain = inner.role not in ("activation", "concat", "stage")
             return plain and len(inner.inputs) < 3
-        if inner in nested or len(inner.inputs) != 1:
+        if inner in nested or not inner.inputs:
             return False
-        starts_path = in_block and len(readers[inner.inputs[0]]) > 1
-        joins = len(outer.inputs) > 1
+        if len(inner.inputs) > 1:  # say, a crop to a reference, among its siblings
+            return outer.role == "concat" and len(outer.inputs) > 2 and is_module(inner)
+        starts_path = len(readers[inner.inputs[0]]) > 1
+        joins = len(outer.inputs) > 1 if in_block else outer.role == "concat"
         return inner.role == "reshape" or (starts_path and (joins or many_paths))
 
     def guess(leaf: Expr) -> Expr:
@@ -88,13 +94,27 @@ def _statements(group: Group, attributes: Mapping[Item, str]) -> dict[Item, Expr
             trial = [*operands[:at], statements[maker], *operands[at + 1 :]]
             text = printer.inline(substitute(_applied(item, trial, attributes), guess))
             # A call wraps well over several lines. The rest must fit on one.
-            wraps = in_block and item.role in ("concat", "conv") and len(trial) > 1
+            wraps = item.role in ("concat", "conv") and len(trial) > 1
             if wraps or len(text) <= INLINE_WIDTH:
                 operands = trial
                 nested.add(item)
                 del statements[maker]
         statements[item] = _applied(item, operands, attributes)
     return statements
+
+
+def _with_last_steps(
+    returned: dict[str, Value], group: Group, statements: dict[Item, Expr]
+) -> dict[str, Expr]:
+    """Move each final softmax or sigmoid out of the statements, into the result."""
+    makers, readers = makers_of(statements), readers_of(group.items)
+    uses = Counter(returned.values())
+    result: dict[str, Expr] = dict(returned)
+    for name, value in returned.items():
+        final = value in makers and not readers[value] and uses[value] == 1
+        if final and makers[value].role == "probability" and len(name) <= MAX_LOCAL:
+            result[name] = statements.pop(makers[value])
+    return result
 
 
 def _applied(item: Item, operands: list[Expr], attributes: Mapping[Item, str]) -> Expr:
@@ -106,15 +126,20 @@ def _applied(item: Item, operands: list[Expr], attributes: Mapping[Item, str]) -
 
 
 def _variables(
-    group: Group, attributes: Mapping[Item, str], statements: dict[Item, Expr]
+    group: Group,
+    attributes: Mapping[Item, str],
+    statements: dict[Item, Expr],
+    result: Expr,
 ) -> dict[Value, str]:
-    reads = [[x for x in leaves(e) if type(x) is Value] for e in statements.values()]
-    reads.append(list(group.outputs))
+    steps = [*statements.values(), result]
+    reads = [[x for x in leaves(expr) if type(x) is Value] for expr in steps]
     last_read = {value: at for at, values in enumerate(reads) for value in values}
     in_block = group.kind != "model"
     names = local_names(RESULT)
+    wishes = ["x", "other"] if in_block else []
+    wishes += [value.name for value in group.inputs[len(wishes) :]]
     variables = {
-        v: "x" if in_block else names.claim(v.name, "in") for v in group.inputs
+        v: names.claim(w, "in") for v, w in zip(group.inputs, wishes, strict=False)
     }
     names.taken.update(SCRATCH)
     busy_until = dict.fromkeys(SCRATCH, 0)

@@ -100,6 +100,7 @@ def _flattens_for_linear(
     flat = node.outputs[0]
     return (
         node.is_module("nn.Flatten")
+        and node.arguments["start_dim"] == 1
         and len(flat.shape) == 2
         and flat in private
         and readers[flat][0].role == "linear"

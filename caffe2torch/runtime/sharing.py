@@ -3,9 +3,16 @@
 from torch import nn
 
 
-def share(model: nn.Module, key: str, owner_key: str) -> None:
-    """Make two state-dict keys one tensor."""
+def share_tensor(module: nn.Module, key: str, owner: nn.Module, owner_key: str) -> None:
+    """Make an entry of one module's state dict the very tensor of another's."""
     path, _, name = key.rpartition(".")
     owner_path, _, owner_name = owner_key.rpartition(".")
-    tensor = getattr(model.get_submodule(owner_path), owner_name)
-    setattr(model.get_submodule(path), name, tensor)
+    tensor = getattr(owner.get_submodule(owner_path), owner_name)
+    setattr(module.get_submodule(path), name, tensor)
+
+
+def share(module: nn.Module, owner: nn.Module, *endings: str) -> None:
+    """Give `module` the tensors of `owner`: all, or those whose keys end so."""
+    for key in owner.state_dict():
+        if not endings or key.endswith(endings):
+            share_tensor(module, key, owner, key)

@@ -4,7 +4,7 @@ Only the graph decides what is grouped. Layer names decide what it is called, an
 a run of plain units, which no shape tells apart, ends.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -24,7 +24,8 @@ from caffe2torch.structure.names import split_common, tokens
 
 # A unit's layers, in order. It starts with one of the first two sets.
 UNIT_ROLES = (("conv", "linear"), ("norm",), ("scale",), ("activation",))
-UNIT_COST = 8  # a unit gets a class if that saves at least so many attributes
+CLASS_COST = 8  # a chain gets a class if that saves at least so many attributes
+MAX_PATH = 5
 MAX_BLOCK = 40  # items; this also keeps the search linear in the size of the net
 
 
@@ -32,7 +33,8 @@ def find_structure(graph: Graph) -> list[Item]:
     returned = graph.outputs.values()
     items = _find_units(Wiring(graph.nodes, returned))
     items = _find_blocks(Wiring(items, returned))
-    return _find_stages(Wiring(items, returned))
+    items = _find_stages(Wiring(items, returned))
+    return _find_paths(Wiring(items, returned))
 
 
 def _find_units(wiring: Wiring) -> list[Item]:
@@ -53,7 +55,7 @@ def _find_units(wiring: Wiring) -> list[Item]:
             taken.update(chain)
     uses = Counter(unit.signature for unit in units)
     for unit in units:
-        if uses[unit.signature] * (len(unit.items) - 1) >= UNIT_COST:
+        if uses[unit.signature] * (len(unit.items) - 1) >= CLASS_COST:
             wiring.merge(unit)
     return wiring.items()
 
@@ -127,9 +129,10 @@ def _name(items: Sequence[Item], otherwise: str) -> str:
     main = [item for item in items if item.role not in ("norm", "scale", "activation")]
     shared = split_common([item.name for item in main or items])[0]
     telling = len(tokens(shared)) > 1 or shared[-1:].isdigit()
-    # A name that also fits the group's input would not tell the two apart.
-    fits_input = split_common([shared, items[0].inputs[0].name])[1][0] == ""
-    return shared if telling and not fits_input else otherwise
+    # Not the name of the group's input (conv5_3), nor of the input's stage (conv5).
+    source = tokens(items[0].inputs[0].name)
+    taken = tokens(shared) in (source, source[:-1])
+    return shared if telling and not taken else otherwise
 
 
 def _worthwhile(
@@ -202,9 +205,12 @@ def _same_stage(item: Item, after: Item) -> bool:
     if isinstance(item, Node) or isinstance(after, Node) or item.kind != after.kind:
         return False
     alike = item.signature == after.signature
-    if item.kind == "unit":
-        return alike and _stage_label(item.name) == _stage_label(after.name) != ()
     old, new = item.outputs[0], after.outputs[0]
+    if item.kind == "unit":
+        labels = [_stage_label(unit.name) for unit in (item, after)]
+        if len(tokens(item.name)) == len(tokens(after.name)) == 1:  # conv7, conv8
+            return alike and item.inputs[0].shape == old.shape == new.shape
+        return alike and labels[0] == labels[1] != ()
     return old.shape == new.shape or (alike and _size(old) == _size(new))
 
 
@@ -217,3 +223,52 @@ def _stage_label(name: str) -> tuple[str, ...]:
     parts = tokens(name)
     numbered = (at + 1 for at, part in enumerate(parts) if part[-1].isdigit())
     return tuple(parts[: next(numbered, 0)])
+
+
+def _find_paths(wiring: Wiring) -> list[Item]:
+    """Repeated starts and ends of chains, such as heads or side outputs."""
+    alike: defaultdict[str, list[Group]] = defaultdict(list)
+    for chain in _chains(wiring):
+        sizes = range(2, min(len(chain), MAX_PATH) + 1)
+        for items in dict.fromkeys(
+            end for n in sizes for end in (chain[:n], chain[-n:])
+        ):
+            weighted = [item for item in items if nodes_in(item)[0].weights]
+            if weighted and len(set(map(signature, items))) > 1:
+                path = group("path", _name(items, weighted[0].name), items)
+                alike[path.signature].append(path)
+
+    def saving(paths: Sequence[Group]) -> int:
+        return sum(len(path.items) - 1 for path in paths) if len(paths) > 2 else 0
+
+    taken: set[Item] = set()
+    for paths in sorted(alike.values(), key=saving, reverse=True):
+        claimed: set[Item] = set()
+        free = []
+        for path in paths:
+            if taken.isdisjoint(path.items) and claimed.isdisjoint(path.items):
+                claimed.update(path.items)
+                free.append(path)
+        if saving(free) >= CLASS_COST:
+            taken |= claimed
+            for path in free:
+                wiring.merge(path)
+    return wiring.items()
+
+
+def _chains(wiring: Wiring) -> Iterator[tuple[Item, ...]]:
+    """Plain steps that each feed only the next. One may take a second input."""
+
+    def is_plain(item: Item) -> bool:
+        apart = ("block", "stage", "check", "loss", "metric")
+        simple = is_module(item) or item.role == "reshape"
+        return simple and item.role not in apart and len(item.outputs) == 1
+
+    seen: set[Item] = set()
+    for first in wiring.items():
+        if first not in seen and is_plain(first) and len(first.inputs) == 1:
+            chain = [first]
+            while (after := wiring.successor(chain[-1], 2)) and is_plain(after):
+                chain.append(after)
+            seen.update(chain)
+            yield tuple(chain)

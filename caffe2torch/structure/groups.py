@@ -7,7 +7,7 @@ from typing import Literal
 
 from caffe2torch.graph import Node, Value, makers_of, readers_of
 
-Kind = Literal["unit", "branch", "block", "stage", "model"]
+Kind = Literal["unit", "branch", "block", "path", "stage", "model"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +63,10 @@ def signature(item: Item) -> str:
 
 
 def group(kind: Kind, name: str, items: Sequence[Item]) -> Group:
-    """Items with one way in, at the first, and one way out, at the last."""
-    return Group(kind, name, tuple(items), items[0].inputs[:1], items[-1].outputs)
+    """Items with one way out, at the last."""
+    made = makers_of(items)
+    taken = dict.fromkeys(v for item in items for v in item.inputs if v not in made)
+    return Group(kind, name, tuple(items), tuple(taken), items[-1].outputs)
 
 
 def walk(items: Iterable[Item]) -> Iterator[Item]:
@@ -91,20 +93,27 @@ class Wiring:
     def items(self) -> list[Item]:
         return sorted(self.position, key=self.position.__getitem__)
 
-    def successor(self, item: Item) -> Item | None:
-        """The item that alone reads this one's result, and reads nothing else."""
+    def successor(self, item: Item, most_inputs: int = 1) -> Item | None:
+        """The item that alone reads this one's result, as its first or only input."""
         if len(item.outputs) != 1 or item.outputs[0] in self.returned:
             return None
         readers = self.readers[item.outputs[0]]
-        if len(readers) == 1 and len(readers[0].inputs) == len(readers[0].outputs) == 1:
-            return readers[0]
-        return None
+        if len(readers) != 1 or readers[0].inputs[0] is not item.outputs[0]:
+            return None
+        simple = len(readers[0].inputs) <= most_inputs and len(readers[0].outputs) == 1
+        return readers[0] if simple else None
 
     def stays_within(self, value: Value, items: Iterable[Item]) -> bool:
-        return value not in self.returned and set(self.readers[value]) <= set(items)
+        inside = set(items)
+        return value not in self.returned and all(
+            r in inside for r in self.readers[value]
+        )
 
     def merge(self, merged: Group) -> None:
         self.position[merged] = max(map(self.position.pop, merged.items))
         self.makers[merged.outputs[0]] = merged
-        readers = self.readers[merged.inputs[0]]
-        readers[:] = [item for item in readers if item in self.position] + [merged]
+        for item in merged.items:
+            for value in item.inputs:
+                self.readers[value].remove(item)
+        for value in merged.inputs:
+            self.readers[value].append(merged)

@@ -114,8 +114,6 @@ def split_common(names: Sequence[str]) -> tuple[str, list[str]]:
     parts = [list(_TOKEN.finditer(name)) for name in names]
     words = [[match[0] for match in matches] for matches in parts]
     start = len(commonprefix(words))
-    if not start:
-        return "", list(names)
     end = len(commonprefix([word[start:][::-1] for word in words]))
 
     def text(matches: list[re.Match[str]]) -> str:

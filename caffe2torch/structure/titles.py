@@ -3,17 +3,19 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from caffe2torch.code import Attribute, Call
 from caffe2torch.graph import Node
 from caffe2torch.structure.groups import Group, Item, is_group, is_module, nodes_in
-from caffe2torch.structure.names import attribute_names, split_common
+from caffe2torch.structure.names import attribute_names, split_common, tokens
 
-_UNIT_WORDS = {"conv": "Conv", "linear": "Linear", "norm": "Norm", "scale": "Scale"}
+_PLAIN_ROLES = ("conv", "linear", "norm", "scale", "pool", "resize", "check")
 
 
 def noun(item: Item) -> str:
     """One lower-case word for what an item is."""
-    if isinstance(item, Node) and item.module and item.role == "activation":
-        return item.module.name.removeprefix("nn.").lower().removeprefix("leaky")
+    first = nodes_in(item)[0] if is_group(item, "unit") else item
+    if isinstance(first, Node) and first.module:
+        return _word(first).lower().removeprefix("leaky")
     return item.role
 
 
@@ -21,14 +23,21 @@ def title(group: Group) -> tuple[str, str]:
     """A class name and a one-line description."""
     nodes = nodes_in(group)
     roles = [node.role for node in nodes]
-    if group.kind == "unit":
-        return "".join(map(_unit_word, nodes)), ""
+    if group.kind == "unit" or (group.kind == "path" and len(nodes) < 4):
+        return "".join(map(_word, nodes)), ""
+    if group.kind == "path":
+        return "Head" if roles[-1] in ("conv", "linear") else "Chain", ""
     if (roles[0], roles[-1]) == ("pool", "resize"):
         return "PyramidLevel", "Pools into bins, transforms them, and resizes back."
     if roles[0] == "pool" and group.kind == "branch":
         return "PyramidLevel", "Pools into bins and transforms them."
     if group.kind == "branch":
         return "Branch", "One of a block's parallel paths."
+    if (
+        nodes[-1].is_module("Maximum")
+        and roles.count("conv") + roles.count("linear") < 2
+    ):
+        return "MaxFeatureMap", "Keeps the larger of each pair of channels."
     join = [item for item in group.items if len(item.inputs) > 1][-1]
     skips = group.inputs[0] in join.inputs
     inner = [item for item in group.items if isinstance(item, Group)]
@@ -50,11 +59,15 @@ def title(group: Group) -> tuple[str, str]:
     return "Block", "Paths that part at the input and join again."
 
 
-def _unit_word(node: Node) -> str:
+def _word(node: Node) -> str:
     name = node.module.name.removeprefix("nn.") if node.module else ""
+    if isinstance(node.expression, Call) and isinstance(
+        node.expression.function, Attribute
+    ):
+        name = node.expression.function.name.title()
     if name.startswith("ConvTranspose"):
         return "Deconv"
-    return _UNIT_WORDS.get(node.role, name)
+    return node.role.title() if node.role in _PLAIN_ROLES else name
 
 
 def _residual_title(group: Group, join: Item, skips: bool) -> tuple[str, str]:
@@ -104,7 +117,9 @@ def _leftovers(block: Group) -> tuple[str, ...]:
     """Each item's name without the block's own; nothing where it has no such part."""
     found = []
     for item in block.items:
-        shared, (own, rest) = split_common([block.name, item.name])
-        whole = shared and (not own or not own[-1].isdigit())
+        own, rest = split_common([block.name, item.name])[1]
+        whole = tokens(block.name)[:1] == tokens(item.name)[:1] and (
+            not own or not own[-1].isdigit()
+        )
         found.append(rest if whole and rest else "")
     return tuple(found)

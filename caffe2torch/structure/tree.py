@@ -1,5 +1,6 @@
 """The whole model as a tree of named modules."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -31,8 +32,11 @@ def build_tree(graph: Graph, name: str, flat: bool) -> Tree:
     root = Group("model", class_name, tuple(items), graph.inputs, outputs)
     names = attribute_names()
     paths: dict[Item, str] = {}
+    uses = Counter(item.name for item in items)
     for item in filter(is_module, items):
-        paths.update(_paths(item, names.claim(item.name, noun(item)), blueprints))
+        # Where the prototxt repeats a layer's name, its blobs are what differ.
+        wish = item.name if uses[item.name] == 1 else item.outputs[0].name
+        paths.update(_paths(item, names.claim(wish, noun(item)), blueprints))
     return Tree(graph, root, blueprints, paths, *_state(graph, paths))
 
 
