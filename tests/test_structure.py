@@ -122,9 +122,9 @@ def test_a_net_without_repeats_stays_flat(nets):
 def test_a_shared_blob_is_one_parameter(nets):
     shared = 'param { name: "w" }'
     text = chain(lambda *wires: unit(*wires, 4, fields=shared), list("abcd"))
-    model = nets.load(text)
-    assert model.a.conv.weight is model.d.conv.weight
-    assert model.a.conv.bias is not model.d.conv.bias
+    first, *_, last = nets.load(text).a_to_d
+    assert first.conv.weight is last.conv.weight
+    assert first.conv.bias is not last.conv.bias
 
 
 def test_an_activation_is_in_place_only_on_a_private_value(nets):

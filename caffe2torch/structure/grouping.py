@@ -196,7 +196,7 @@ def _find_stages(wiring: Wiring) -> list[Item]:
         while (after := wiring.successor(run[-1])) and _same_stage(run[-1], after):
             run.append(after)
         if len(run) > 1:
-            last = split_common([first.name, run[-1].name])[1][1]
+            last = split_common([first.name, run[-1].name])[1][1] or "end"
             wiring.merge(group("stage", _name(run, f"{first.name}_to_{last}"), run))
     return wiring.items()
 

@@ -23,7 +23,9 @@ def title(group: Group) -> tuple[str, str]:
     """A class name and a one-line description."""
     nodes = nodes_in(group)
     roles = [node.role for node in nodes]
-    if group.kind == "unit" or (group.kind == "path" and len(nodes) < 4):
+    # A last step that only looks at another map's size does not make a real join.
+    plain = group.kind == "path" or (group.kind == "block" and roles[-1] == "reshape")
+    if group.kind == "unit" or (plain and len(nodes) < 4):
         return "".join(map(_word, nodes)), ""
     if group.kind == "path":
         return "Head" if roles[-1] in ("conv", "linear") else "Chain", ""
