@@ -15,7 +15,6 @@ from caffe2torch.layers.unknown import first_of_unknown_types, type_error
 from caffe2torch.options import Options
 from caffe2torch.pipeline import prepare
 from caffe2torch.reader.files import AnyPath
-from caffe2torch.reader.message import Message
 from caffe2torch.reader.net import Layer, Net
 from caffe2torch.reader.sources import read_sources
 from caffe2torch.reader.weights import SavedWeights
@@ -160,9 +159,6 @@ def _unread_strangers(survey: Survey, layer: Layer) -> Iterator[ConversionError]
     is_built_in = layer.kind not in survey.plugins.converters and not layer.is_input
     if layer in survey.nodes or not (is_built_in and is_known(layer, survey.plugins)):
         return
-    blocks = (e.value for entries in layer.fields.entries.values() for e in entries)
-    for block in blocks:
-        if isinstance(block, Message) and block.descriptor:
-            for name in block.entries:
-                if not block.field(name):
-                    yield field_error(layer, block, name)
+    for block, name in layer.fields.strangers():
+        if block is not layer.fields:  # a function may read a whole block of a fork's
+            yield field_error(layer, block, name)

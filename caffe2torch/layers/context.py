@@ -49,8 +49,10 @@ class LayerContext:
             if not isinstance(found, Message):
                 raise self.error(f"needs {name!r} to be a block, in braces.")
             if name.endswith("filler") and not found.descriptor:
-                found.descriptor = schema.descriptor("FillerParameter")
-                found.ignore(*filter(found.field, found.entries))
+                filler = Message(schema.descriptor("FillerParameter"), found.line)
+                filler.entries = found.entries
+                found.ignore(*filter(filler.field, found.entries))
+                return filler
         return found
 
     def error(self, cause: str) -> ConversionError:
