@@ -20,7 +20,7 @@ from caffe2torch.training.auxiliary import add_auxiliary_head
 from caffe2torch.training.gradients import stop_gradients
 from caffe2torch.training.norms import unfreeze_norms
 from caffe2torch.training.objective import Objective, ends_of, own_objective
-from caffe2torch.training.split import split_objective
+from caffe2torch.training.split import TOTAL, split_objective
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,16 @@ class Conversion:
     @property
     def files(self) -> list[SourceFile]:
         return [file for file in (self.net.file, self.weights.file) if file]
+
+    def require_criterion(self) -> Tree:
+        """The criterion, which in training must have a total."""
+        scorer = self.criterion
+        if scorer and (self.options.phase == "test" or TOTAL in scorer.graph.outputs):
+            return scorer
+        raise ConversionError(
+            f"{self.net.file} has no loss layer in the {self.options.phase} phase, and "
+            "no logits that a loss would fit. Add a loss layer to it."
+        )
 
 
 def prepare(prototxt: AnyPath, weights: AnyPath | None, options: Options) -> Conversion:
@@ -59,7 +69,9 @@ def prepare_training(net: Net, weights: AnyPath | None, options: Options) -> Con
         raise ConversionError("Training takes neither --output nor --optimize.")
     saved = SavedWeights(net, None if weights is None else open_file(weights))
     options = replace(options, init_missing=options.init_missing or weights is None)
-    return _prepare(net, saved, options, scored=True)
+    conversion = _prepare(net, saved, options, scored=True)
+    conversion.require_criterion()
+    return conversion
 
 
 def _prepare(
@@ -90,7 +102,9 @@ def _prepare(
 def _objective(
     graph: Graph, net: Net, supply: BlobSupply, options: Options
 ) -> Objective | None:
-    objective = fit_losses(own_objective(graph))
+    objective = own_objective(graph)
+    if options.phase == "train" or not objective.terms:
+        objective = fit_losses(objective)
     if options.phase == "train":
         objective = add_auxiliary_head(objective, net, supply, options)
     objective = add_extra_losses(objective, options.losses)

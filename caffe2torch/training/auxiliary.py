@@ -114,5 +114,6 @@ def _build(text: str, net: Net, blob: Blob, supply: BlobSupply) -> Graph:
     graph = build_graph(head, own, dialect, Options(phase="train"))
     supply.missing.update(own.missing)
     supply.saved.blobs.update(saved.blobs)
-    supply.saved.unused = [name for name in supply.saved.unused if name in saved.unused]
+    unused = set(saved.unused)
+    supply.saved.unmatched = [x for x in supply.saved.unmatched if x.name in unused]
     return graph

@@ -1,0 +1,1 @@
+"""A whole training job: data, the loop, tests, reports and snapshots."""
