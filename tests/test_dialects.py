@@ -9,8 +9,9 @@ import torch
 import caffe2torch
 from caffe2torch.dialects import DIALECTS, STOCK, Dialect, DialectQuestion
 from caffe2torch.dialects.table import TOPICS
+from caffe2torch.layers.blobs import BlobSupply
+from caffe2torch.layers.build import build_graph
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare
 from caffe2torch.reader.sources import read_sources
 from support import run_cli
 from support.nets import conv, declare, layer, write_caffemodel
@@ -188,14 +189,17 @@ def test_no_meaning_falls_back_to_stock(nets, monkeypatch, topic):
             "meaning",
             lambda _, name, *layer: meaning if name == topic else STOCK,
         )
-        done = prepare(prototxt, None, Options(phase="train", init_missing=True))
+        options = Options(phase="train")
+        net, saved = read_sources(prototxt, None, options)
+        dialect = Dialect(net, saved, None)
+        graph = build_graph(net, BlobSupply(saved, dialect, True), dialect, options)
         return [
             (
                 node.module,
                 node.expression,
                 [w.array.tolist() for w in node.weights.values()],
             )
-            for node in done.tree.graph.nodes
+            for node in graph.nodes
         ]
 
     assert meanings_of(topic)
