@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -174,3 +175,28 @@ def test_an_inner_output_drops_the_layers_after_it():
 )
 def test_no_field_is_dropped_or_guessed(nets, fields, words):
     assert words in nets.refusal(TINY + layer("Interp", "up", "conv", fields=fields))
+
+
+def test_a_full_disk_leaves_nothing(tmp_path):
+    script = """
+import resource, sys, caffe2torch
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+try:
+    caffe2torch.convert(*sys.argv[1:])
+except caffe2torch.ConversionError as error:
+    print(error)
+"""
+    assert "Make room" in run_python("-B", "-c", script, *DEMO, tmp_path / "new/out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_sigterm_leaves_nothing(tmp_path, monkeypatch):
+    def terminated(*_):
+        assert callable(signal.getsignal(signal.SIGTERM))
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Path, "write_bytes", terminated)
+    with pytest.raises(SystemExit):
+        caffe2torch.convert(*DEMO, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL

@@ -7,7 +7,8 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from caffe2torch.errors import ConversionError, listing, printable
 from caffe2torch.reader.files import open_file
 
 Writer = Callable[[Path], Manifest]
+Parts = Iterable[bytes | memoryview]
+
+_HASHED: dict[Path, str] = {}  # staged files, until their folder's manifest is made
 
 
 def write_folder(folder: Path, fill: Writer, force: bool) -> None:
@@ -28,6 +32,21 @@ def write_folder(folder: Path, fill: Writer, force: bool) -> None:
             f"Cannot write {printable(folder)}: {error.strerror or error}. "
             "Make room, or choose another folder with -o."
         ) from None
+
+
+def write_large_file(path: Path, parts: Parts, same_parts: Parts) -> None:
+    """For `fill`. Hashing takes as long as writing, so the two go side by side."""
+
+    def checksum() -> str:
+        digest = hashlib.sha256()
+        for part in same_parts:
+            digest.update(part)
+        return digest.hexdigest()
+
+    with ThreadPoolExecutor(1) as pool, path.open("wb") as file:
+        hashing = pool.submit(checksum)
+        file.writelines(parts)
+    _HASHED[path] = hashing.result()
 
 
 @contextmanager
@@ -105,7 +124,7 @@ def _untouched_files(folder: Path, present: Collection[str]) -> set[str]:
 
 def _checksum(path: Path) -> str | None:
     try:
-        return open_file(path).sha256
+        return _HASHED.pop(path, None) or open_file(path).sha256
     except ConversionError:  # emptied or unreadable, so not as we left it
         return None
 

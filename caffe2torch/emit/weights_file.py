@@ -1,31 +1,58 @@
 """The state dict, as arrays and as a safetensors file."""
 
+import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
+from caffe2torch.emit.folder import write_large_file
+from caffe2torch.graph import Weight
 from caffe2torch.layers.blobs import check_finite
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.structure.tree import Tree
 
+_PART = 1 << 20  # values
+
 
 def state_arrays(tree: Tree) -> dict[str, Array]:
-    """Contiguous float32: safetensors silently saves a strided view wrongly."""
-    arrays = {}
+    arrays = {key: _float32(weight.array) for key, weight in tree.weights.items()}
     for key, weight in tree.weights.items():
-        with np.errstate(over="ignore"):
-            array = arrays[key] = np.require(weight.array, np.float32, "C")
-        check_finite(weight.layer, array)
+        check_finite(weight.layer, arrays[key])
     return arrays
 
 
 def write_weights(tree: Tree, path: Path) -> None:
-    path.touch()
-    mode = path.stat().st_mode  # safetensors would leave it readable by its owner only
-    try:
-        save_file(state_arrays(tree), path)
-    except SafetensorError as error:
-        raise OSError(str(error)) from None
-    path.chmod(mode)
+    """In parts, where safetensors itself would want every array whole in memory."""
+    weights = dict(sorted(tree.weights.items()))
+    write_large_file(path, _content(weights, checked=True), _content(weights))
+
+
+def _content(
+    weights: dict[str, Weight], checked: bool = False
+) -> Iterator[bytes | memoryview]:
+    yield _header(weights)
+    for weight in weights.values():
+        array = weight.array
+        flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+        for start in range(0, array.size, _PART):
+            part = _float32(flat[start : start + _PART])
+            if checked:
+                check_finite(weight.layer, part)
+            yield part.view(np.uint8).data
+
+
+def _header(weights: dict[str, Weight]) -> bytes:
+    entries, end = {}, 0
+    for key, weight in weights.items():
+        start, end = end, end + 4 * weight.array.size
+        shape = weight.array.shape
+        entries[key] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def _float32(array: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.require(array, "<f4", "C")
