@@ -50,11 +50,8 @@ class Conversion:
 
 
 def prepare(prototxt: AnyPath, weights: AnyPath | None, options: Options) -> Conversion:
-    if (
-        options.phase == "train"
-        and options.outputs
-        and (options.aux_from or options.losses)
-    ):
+    adds = options.phase == "train" and (options.aux_from or options.losses)
+    if adds and not options.wants_criterion:
         raise ConversionError(
             "With --output there is no criterion for --aux-from or --loss to add to. "
             "Leave one of them out."

@@ -113,6 +113,18 @@ def test_a_deploy_net_is_scored_on_its_logits(nets, channels, end):
     torch.testing.assert_close(criterion(logits, LABEL)["total"], expected)
 
 
+def test_fused_or_upsampled_probabilities_are_not_taken_for_logits(nets):
+    fixed = "param { lr_mult: 0 } " * 2
+    fixed += "convolution_param { num_output: 1 kernel_size: 1 }"
+    text = DATA + conv("a", "data", 1) + conv("b", "data", 1)
+    text += layer("Sigmoid", "pa", "a") + layer("Sigmoid", "pb", "b")
+    text += layer("Eltwise", "mean", "pa", "pb") + layer(
+        "Deconvolution", "up", "mean", fields=fixed
+    )
+    _, criterion = opened(nets.convert(text, phase="train"))
+    assert criterion.input_names == ("a", "b", "label")
+
+
 def test_a_regression_beside_probabilities_gets_no_loss(nets):
     text = DATA + conv("box", "data", 4) + conv("scores", "data", 2)
     folder = nets.convert(text + layer("Softmax", "prob", "scores"), phase="train")
@@ -136,6 +148,7 @@ def test_the_auxiliary_head_trains_the_layers_before_it(tmp_path):
         p.grad is not None and p.grad.any() for p in model.conv4.parameters()
     )
     assert check_parity(prepare(*DEMO, Options(**options))).first_difference is None
+    assert list(model.eval()(x)) == ["conv6_interp"]
     at_test = caffe2torch.load(*DEMO, aux_from="conv3_3")
     assert not any("aux" in key for key in at_test.state_dict())
 

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from caffe2torch.cli.common import PATH, net_parameters
-from caffe2torch.errors import listing
 from caffe2torch.options import Options
 
 
@@ -49,7 +48,6 @@ def convert(
     conversion = prepare(prototxt, weights, chosen)
     write_conversion(conversion, folder, force, spec)
     click.echo(summary(conversion, folder))
-    if scorer := conversion.criterion:
-        inputs = listing((value.name for value in scorer.graph.inputs), most=20)
-        terms = listing(scorer.graph.outputs, most=20)
-        click.echo(f"\nlosses.Criterion takes {inputs}, and returns {terms}.")
+    if conversion.objective:
+        click.echo("\nThe total of Criterion, in losses.py, is the sum of:")
+        click.echo("\n".join(f"  {line}" for line in conversion.objective.describe()))

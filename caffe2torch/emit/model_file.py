@@ -1,12 +1,18 @@
 """The text of `model.py`."""
 
+import ast
 from collections.abc import Iterator
+from typing import Any
 
+from caffe2torch.code import Name
+from caffe2torch.emit import printer
 from caffe2torch.emit.classes import block_class, model_class
 from caffe2torch.emit.printer import INDENT
 from caffe2torch.emit.source import source_file
 from caffe2torch.graph import Graph, Value, makers_of
 from caffe2torch.pipeline import Conversion
+from caffe2torch.structure.groups import nodes_in
+from caffe2torch.training.objective import downstream
 
 WEIGHTS_FILE = "weights.safetensors"
 
@@ -23,10 +29,31 @@ def model_source(conversion: Conversion) -> str:
     mode = "train" if conversion.options.phase == "train" else "eval"
     definitions = [
         *map(block_class, tree.blueprints.by_signature.values()),
-        model_class(tree, _interface(conversion)),
+        _without_head_at_test(model_class(tree, _interface(conversion)), conversion),
         [_LOAD.format(name=tree.root.name, mode=mode, file=WEIGHTS_FILE)],
     ]
     return source_file(_provenance(conversion), definitions)
+
+
+def _without_head_at_test(text: list[str], conversion: Conversion) -> list[str]:
+    """Under `eval()`, `forward` returns before the auxiliary head, which runs last."""
+    tree, head = conversion.tree, conversion.objective and conversion.objective.head
+    if not head:
+        return text
+    first = next(x for x in tree.root.items if head in nodes_in(x)[0].layers)
+    skipped = downstream(tree.graph, nodes_in(first))
+    parsed: Any = ast.parse("\n".join(text))
+    *steps, result = parsed.body[0].body[-1].body
+    start = next(s for s in steps if f"self.{tree.paths[first]}(" in ast.unparse(s))
+    kept = {
+        name: Name(variable.id)
+        for (name, value), variable in zip(
+            tree.graph.outputs.items(), result.value.values, strict=True
+        )
+        if value not in skipped
+    }
+    early = [f"{INDENT * 2}if not self.training:", *printer.lines(kept, 3, "return ")]
+    return [*text[: start.lineno - 1], *early, *text[start.lineno - 1 :]]
 
 
 def _provenance(conversion: Conversion) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """The text of `solver.py`."""
 
-
 from caffe2torch.code import Name, call
 from caffe2torch.emit import printer
 from caffe2torch.emit.source import source_file

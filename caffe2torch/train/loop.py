@@ -174,6 +174,8 @@ class _Run:
         yield f"Training {learned:,} weights of {conversion.tree.root.name} on {where}"
         if dataset:
             yield f"  data      {len(dataset):,} samples, {dataset.batch_size} a batch"
+        assert conversion.objective
+        yield from (f"  loss      {line}" for line in conversion.objective.describe())
         start = job.start.path if job.start else conversion.weights.file
         yield f"  start     {start or 'the fillers'}"
         if conversion.initialized and conversion.weights.file and not job.start:

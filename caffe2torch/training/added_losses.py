@@ -17,19 +17,21 @@ def fit_losses(objective: Objective) -> Objective:
         return objective
     graph = objective.graph
     makers = makers_of(graph.nodes)
-    found = {name: _logits(v, makers) for name, v in graph.outputs.items()}
-    fitting = {name: fit for name, fit in found.items() if fit}
+    found = [fit for value in graph.outputs.values() for fit in _logits(value, makers)]
     # Beside probabilities, a bare output is a regression, such as a box.
-    declared = {name: fit for name, fit in fitting.items() if fit[1]}
-    chosen = {fit[0]: (name, fit[1]) for name, fit in (declared or fitting).items()}
-    names = {top.name for layer in graph.tops for top in layer.tops}
+    chosen = dict([fit for fit in found if fit[1]] or found)
+    # A data layer's own label, which nothing reads yet, keeps its name.
+    names = {value.name for value in graph.inputs}
+    names.update(
+        top.name for layer in graph.tops if layer.bottoms for top in layer.tops
+    )
     labels: dict[tuple[Shape, str], Value] = {}
-    for logits, (name, probability) in chosen.items():
+    for logits, probability in chosen.items():
         loss, shape = _fitting_loss(logits, probability)
         if (shape, loss.name) not in labels:
             labels[shape, loss.name] = Value(unique("label", names), shape)
             names.add(labels[shape, loss.name].name)
-        title = f"{name}_loss" if len(chosen) > 1 else "loss"
+        title = f"{logits.name}_loss" if len(chosen) > 1 else "loss"
         node = loss_node(title, loss, logits, labels[shape, loss.name])
         objective = objective.adding([node], 1.0)
     inputs = (*graph.inputs, *labels.values())
@@ -38,19 +40,29 @@ def fit_losses(objective: Objective) -> Objective:
 
 def _logits(
     output: Value, makers: Mapping[Value, Node]
-) -> tuple[Value, Node | None] | None:
-    """The logits behind an output, and the layer that makes probabilities of them."""
-    node, same_scale = makers.get(output), True
-    while node and node.inputs:
+) -> list[tuple[Value, Node | None]]:
+    """The logits behind an output, each with the layer that makes it probabilities."""
+    found: list[tuple[Value, Node | None]] = []
+    pending, seen, is_linear = [(output, True)], set(), False
+    for value, same_scale in pending:
+        if value in seen or (node := makers.get(value)) is None:
+            continue
+        seen.add(value)
+        is_linear |= same_scale and node.role in ("conv", "linear")
         if node.role == "probability":
-            return node.inputs[0], node
-        geometric = node.role in ("resize", "reshape", "pool", "dropout")
-        if node.weights or (len(node.inputs) > 1 and not geometric):
-            break
-        same_scale &= geometric
-        node = makers.get(node.inputs[0])
-    is_linear = node is not None and node.role in ("conv", "linear", "add")
-    return (output, None) if is_linear and same_scale and output.shape[1:] else None
+            found.append((node.inputs[0], node))
+        elif node.role == "add" or node.is_module("Maximum"):
+            pending += ((term, same_scale) for term in node.inputs)
+        elif _only_moves(node) or (len(node.inputs) == 1 and not node.weights):
+            pending.append((node.inputs[0], same_scale and _only_moves(node)))
+    return found or [(output, None)] * (is_linear and len(output.shape) > 1)
+
+
+def _only_moves(node: Node) -> bool:
+    """Whether the result is on its input's scale, as after a fixed upsampling."""
+    if any(layer.type == "Deconvolution" for layer in node.layers):
+        return not any(weight.lr_mult for weight in node.weights.values())
+    return node.role in ("resize", "reshape", "pool", "dropout")
 
 
 def _fitting_loss(logits: Value, probability: Node | None) -> tuple[Module, Shape]:

@@ -85,7 +85,8 @@ def add_auxiliary_head(
     ]
     tops = {layer: values for layer, values in head.tops.items() if layer.bottoms}
     graph = replace(graph, tops={**graph.tops, **tops})
-    return replace(objective, graph=graph).adding(nodes, options.aux_weight)
+    objective = replace(objective, graph=graph, head=next(iter(tops)))
+    return objective.adding(nodes, options.aux_weight)
 
 
 def _features(graph: Graph, trunk: list[Node], blob: Blob) -> Value:

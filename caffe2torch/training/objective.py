@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from caffe2torch.errors import ConversionError
+from caffe2torch.errors import ConversionError, printable
 from caffe2torch.graph import Graph, Node, Value, makers_of
 from caffe2torch.reader.layer import Blob, Layer
 from caffe2torch.reader.net import Net
@@ -22,12 +22,26 @@ class Term:
 class Objective:
     graph: Graph  # the network and its losses together
     terms: tuple[Term, ...]
+    head: Layer | None = None  # the first layer of an auxiliary classifier
 
     def adding(self, nodes: Iterable[Node], weight: float) -> "Objective":
         """With more nodes, of which the last computes a new term."""
         graph = replace(self.graph, nodes=(*self.graph.nodes, *nodes))
         last = graph.nodes[-1]
-        return Objective(graph, (*self.terms, Term(last.name, last.outputs[0], weight)))
+        term = Term(last.name, last.outputs[0], weight)
+        return replace(self, graph=graph, terms=(*self.terms, term))
+
+    def describe(self) -> Iterator[str]:
+        """A line for each term that counts, which tells the net's own from ours."""
+        makers = makers_of(self.graph.nodes)
+        for term in filter(lambda term: term.weight, self.terms):
+            node, what = makers.get(term.value), "the blob's sum"
+            if node and node.module and node.role == "loss":
+                scored = " and ".join(repr(value.name) for value in node.inputs)
+                what = (
+                    f"{node.module.name} of {scored}{'' if node.layers else ' (added)'}"
+                )
+            yield printable(f"{term.name}: {term.weight:g} x {what}")
 
     def main_loss(self, option: str) -> Node:
         """The loss on a map that weighs most; of several, the one that lies deepest."""
