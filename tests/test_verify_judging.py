@@ -12,6 +12,7 @@ from caffe2torch.verify.difference import compare
 from caffe2torch.verify.flips import is_flip
 from caffe2torch.verify.inputs import InputMaker
 from caffe2torch.verify.wiring import Wiring
+from support import DEMO
 from support.nets import conv, declare, layer, write_caffemodel
 from support.verifying import edit_module, statuses, verified
 
@@ -259,3 +260,11 @@ def test_a_large_batch_is_cut_only_where_the_net_allows(nets):
     assert len(seeded(nets, text + relu("y", "x"))["x"]) == 2
     sliced = text + layer("Slice", "cut", "x", top=["a", "b"], fields=halves)
     assert len(seeded(nets, sliced)["x"]) == 10
+
+
+def test_a_training_net_is_checked_at_a_small_batch_with_an_added_head():
+    train = DEMO[0].with_name("train.prototxt")
+    report = verified(train, DEMO[1], "--phase", "train", "--aux-from", "conv2_2")
+    assert report["verdict"] == "agrees"
+    assert report["layers"][0]["shape"] == [2, 3, 97, 97]
+    assert statuses(report)["aux_classifier"] == "agrees"

@@ -128,7 +128,11 @@ def _with_small_batch(conversion: Conversion, wiring: Wiring) -> Wiring:
         for blob, shape in shapes.items()
     }
     given = conversion.options.input_shapes or {}
-    options = replace(conversion.options, input_shapes={**given, **capped})
+    layers = set(conversion.net.layers)  # which an added auxiliary head is not among
+    outputs = [blob.name for blob in wiring.outputs if wiring.makers[blob] in layers]
+    options = replace(
+        conversion.options, input_shapes={**given, **capped}, outputs=outputs
+    )
     supply = BlobSupply(conversion.weights, conversion.dialect, init_missing=True)
     try:
         graph = build_graph(conversion.net, supply, conversion.dialect, options)

@@ -45,7 +45,7 @@ def check_parity(
             dead = dead_outputs(subject, inputs, maker.pictures)
         else:
             described, inputs, dead = _liveliest(subject, maker, image)
-            wiring.shapes = maker.wiring.shapes  # the batch may have been cut
+            wiring.shapes.update(maker.wiring.shapes)  # the batch may have been cut
             source = "the built-in NumPy reference"
             truth = Reference(conversion, subject, inputs)
         if caffe_python:

@@ -12,6 +12,7 @@ import numpy as np
 from caffe2torch.options import Options
 from caffe2torch.pipeline import prepare
 from caffe2torch.reader.files import open_file
+from caffe2torch.reader.net import read_net
 from caffe2torch.reader.schema import message_class
 from caffe2torch.reader.weights import SavedWeights
 from caffe2torch.reference.forward import Context, compute
@@ -24,7 +25,11 @@ sys.modules["caffe.proto"] = SimpleNamespace(
 
 class Net:
     def __init__(self, prototxt, phase):
-        self.done = prepare(prototxt, None, Options(phase=phase, init_missing=True))
+        tops = [
+            t.name for x in read_net(open_file(prototxt), phase).layers for t in x.tops
+        ]
+        options = Options(phase=phase, init_missing=True, outputs=tops)
+        self.done = prepare(prototxt, None, options)
         graph = self.done.tree.graph
         self.inputs = [value.name for value in graph.inputs]
         self.blobs = {
