@@ -1,7 +1,7 @@
 """How far one array is from another, and where."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,7 +19,12 @@ class Difference:
     shapes: tuple[tuple[int, ...], tuple[int, ...]]  # Caffe's, then PyTorch's
     position: tuple[int, ...] | None  # of the largest gap; None if the shapes differ
     values: tuple[float, float]  # at that position
-    planes: tuple[Array, Array] = field(repr=False)  # through that position, to draw
+    planes: tuple[Array, Array] | None = field(default=None, repr=False)
+
+    def with_planes(self, expected: Array, found: Array) -> "Difference":
+        """With a slice of each array through the position, to draw."""
+        at = self.position or ()
+        return replace(self, planes=(_plane(expected, at), _plane(found, at)))
 
 
 def compare(expected: Array, found: Array, indices: bool = False) -> Difference:
@@ -29,14 +34,13 @@ def compare(expected: Array, found: Array, indices: bool = False) -> Difference:
     shapes = (expected.shape, found.shape)
     if expected.shape != found.shape or not expected.size:
         error = 0.0 if expected.shape == found.shape else math.inf
-        planes = (_plane(expected, ()), _plane(found, ()))
-        return Difference(error, shapes, None, (math.nan, math.nan), planes)
+        return Difference(error, shapes, None, (math.nan, math.nan))
     sizes = gaps(expected, found)
-    position = tuple(map(int, np.unravel_index(sizes.argmax(), expected.shape)))
-    error = float(sizes.max()) / (1 if indices else magnitude(expected))
+    worst = sizes.argmax()
+    position = tuple(map(int, np.unravel_index(worst, expected.shape)))
+    error = float(sizes.flat[worst]) / (1 if indices else magnitude(expected))
     values = (float(expected[position]), float(found[position]))
-    planes = (_plane(expected, position), _plane(found, position))
-    return Difference(error, shapes, position, values, planes)
+    return Difference(error, shapes, position, values)
 
 
 def gaps(expected: Array, found: Array) -> Array:
@@ -66,7 +70,7 @@ def _largest(x: Array) -> float | None:
 
 def _plane(x: Array, position: tuple[int, ...]) -> Array:
     """The last two axes at a position. A vector, or a row of scores, is folded."""
-    position = position or (0,) * x.ndim
+    position = position if len(position) == x.ndim else (0,) * x.ndim
     if x.size and x.ndim > 2 and min(x.shape[-2:]) > 1:
         return np.array(x[position[:-2]])
     row = (x[position[0]] if x.size and x.ndim > 1 else x).ravel()

@@ -94,10 +94,15 @@ class _Comparison:
         precision, found = self.subject.precision, as_array(value)
         indices = flips.holds_indices(row.layer, row.blob)
         own = compare(expected, found, indices)
-        total = compare(expected, _NOTHING if free is None else as_array(free), indices)
-        row.total = _worse(row.total, total)
+        left_alone = _NOTHING if free is None else as_array(free)
+        total = compare(expected, left_alone, indices)
+        # Keeping a plane of every blob would fragment the heap, by a gigabyte or so.
+        if own.error > precision.tolerance / 10:
+            own = own.with_planes(expected, found)
         if row.blob in self.wiring.outputs:
             self.outputs[row.blob] = expected
+            total = total.with_planes(expected, left_alone)
+        row.total = _worse(row.total, total)
         if _worse(row.own, own) is not own:
             return
         row.own, row.status = own, "agrees"

@@ -108,6 +108,8 @@ def _chart(report: Report) -> Iterator[str]:
 
 
 def _heat_maps(title: str, row: Row, difference: Difference) -> Iterator[str]:
+    if difference.planes is None:
+        return
     expected, found = difference.planes
     low, high = _span(expected)
     where = ""
