@@ -9,6 +9,7 @@ from caffe2torch.pipeline import prepare
 from caffe2torch.reader.files import open_file
 from caffe2torch.reader.net import read_net
 from caffe2torch.reader.schema import message_class
+from support import run_cli
 from support.nets import conv, layer
 
 POOL = "pooling_param { kernel_size: 2 stride: 2 }"
@@ -50,6 +51,21 @@ def test_any_size_does_for_a_dense_net_and_its_label_follows(nets, source):
     assert shapes == {"data": (1, 5, 224, 224), "label": (1, 1, 112, 112)}
     model = caffe2torch.load(*files)
     assert model(torch.zeros(2, 5, 6, 10)).shape == (2, 2, 3, 5)
+
+
+def test_weights_for_another_head_are_not_blamed_on_the_input(nets):
+    _, weights = nets.files(feed() + DENSE, input_shapes={"data": (1, 3, 8, 8)})
+    other = nets.prototxt(feed() + DENSE.replace("num_output: 4", "num_output: 5"))
+    with pytest.raises(caffe2torch.ConversionError, match="5x3x1x1") as caught:
+        inputs((other, weights))
+    assert "--input-shape" not in str(caught.value)
+
+
+def test_a_guess_is_reported_and_survives_a_large_batch(nets, tmp_path):
+    text = feed(fields="data_param { batch_size: 40000 }") + CLASSIFIER
+    files = nets.files(text, input_shapes={"data": (1, 3, 11, 11)})
+    printed = run_cli("convert", *files, "-o", tmp_path / "out").output
+    assert "data (40000x3x11x11)" in printed and "a shape of 'data'" in printed
 
 
 def test_a_mean_file_gives_the_shape(nets, tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 from caffe2torch.emit.model_file import output_kinds
 from caffe2torch.emit.printer import string
 from caffe2torch.errors import dimensions, listing, printable
+from caffe2torch.layers.declared_shapes import hints
 from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.layer import DATA
 
@@ -39,6 +40,8 @@ def _notes(conversion: Conversion) -> Iterator[tuple[str, str]]:
         yield "net", "the one in the caffemodel, as it was trained"
     if any(layer.kind == DATA for layer in graph.tops):
         yield "data", "its data layers are inputs, which take prepared values"
+    if guessed := listing(_guessed_inputs(conversion)):
+        yield "guessed", f"a shape of {guessed} that fits, since the files give none"
     if any(
         net.fields.get(f"default_forward_{x}", "FLOAT") != "FLOAT"
         for x in ("type", "math")
@@ -47,9 +50,20 @@ def _notes(conversion: Conversion) -> Iterator[tuple[str, str]]:
     filled = conversion.initialized
     yield "bilinear", listing(layer.key for layer in filled if layer in saved.bilinear)
     yield "untrained", listing(one.key for one in filled if one not in saved.bilinear)
-    left_out = (layer.key for layer in saved.counts if layer not in graph.tops)
+    trees = filter(None, (conversion.tree, conversion.criterion))
+    used = {layer.key for tree in trees for layer in tree.graph.tops}
+    left_out = (layer.key for layer in saved.counts if layer.key not in used)
     if unused := listing([*saved.unused, *left_out]):
         yield "unused", f"the saved {unused}"
+
+
+def _guessed_inputs(conversion: Conversion) -> Iterator[str]:
+    graph, given = conversion.tree.graph, conversion.options.input_shapes or {}
+    taken = {value.name for value in graph.inputs}.difference(given)
+    for layer in (layer for layer in graph.tops if layer.is_input):
+        for top, hint in zip(layer.tops, hints(layer), strict=True):
+            if top.name in taken and not hint.is_complete:
+                yield top.name
 
 
 def _load_lines(folder: Path) -> list[str]:

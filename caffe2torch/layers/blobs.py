@@ -1,6 +1,7 @@
 """Hands each layer its blobs, and accounts for those that are missing or do not fit."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,13 @@ class BlobMismatch(LayerError):
         self.needed, self.found = needed, found
 
 
+class _Shared(NamedTuple):
+    owner: Layer
+    shape: Shape
+    multipliers: tuple[float, ...]
+    loose: bool  # its users need only agree on the number of values
+
+
 class BlobSupply:
     def __init__(
         self, saved: SavedWeights, dialect: Dialect, init_missing: bool
@@ -37,7 +45,7 @@ class BlobSupply:
         self.missing: dict[Layer, None] = {}  # an ordered set of all that were filled
         self._lacking: dict[Layer, None] = {}  # those that need --init-missing
         self._filled = 0
-        self._shared: dict[str, tuple[Layer, Shape, tuple[float, ...]]] = {}
+        self._shared: dict[str, _Shared] = {}
 
     def take(
         self,
@@ -56,10 +64,12 @@ class BlobSupply:
         multipliers = tuple(m for one in specs for m in (one.lr_mult, one.decay_mult))
         loose = False
         if isinstance(key, str):
-            loose = any(s.share_mode == "PERMISSIVE" for _, s in self.saved.users[key])
             if key not in self._shared:
-                self._shared[key] = layer, shape, self._multipliers(key)
-            owner, owners_shape, multipliers = self._shared[key]
+                modes = (spec.share_mode for _, spec in self.saved.users[key])
+                self._shared[key] = _Shared(
+                    layer, shape, self._multipliers(key), "PERMISSIVE" in modes
+                )
+            owner, owners_shape, multipliers, loose = self._shared[key]
             if shape != owners_shape:
                 self._check_sharing(layer, index, shape, owner, owners_shape)
                 key = layer.key, index  # one Parameter has one shape

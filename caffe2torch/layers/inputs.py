@@ -10,16 +10,17 @@ from caffe2torch.layers.registry import converts
 from caffe2torch.layers.shape_search import Shapes, ShapeSearch
 from caffe2torch.reader.layer import DATA
 
-# One search settles all the inputs of a conversion.
-_FOUND: WeakKeyDictionary[BlobSupply, Shapes] = WeakKeyDictionary()
+# One search settles all the inputs that a conversion's outputs need.
+_FOUND: WeakKeyDictionary[BlobSupply, dict[object, Shapes]] = WeakKeyDictionary()
 
 
 @converts("Input")
 def input_layer(layer: LayerContext) -> list[Value]:
     """An argument of `forward`; also the net's own `input` fields."""
-    found = _FOUND.setdefault(layer.supply, {})
+    asked = layer.net, tuple(layer.options.outputs or ())
+    found = _FOUND.setdefault(layer.supply, {}).setdefault(asked, {})
     names = [top.name for top in layer.source.tops]
-    if any(name not in found for name in names):
+    if not found:
         found.update(ShapeSearch(layer).shapes())
     stated_shapes(layer.source)
     for name in names:

@@ -5,8 +5,8 @@ is only the size at which the model is described: it runs at any other.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,13 +16,14 @@ from caffe2torch.layers.blobs import BlobMismatch, BlobSupply
 from caffe2torch.layers.build import build_graph
 from caffe2torch.layers.context import LayerContext
 from caffe2torch.layers.declared_shapes import Hint, hints
+from caffe2torch.layers.survey import scratch_copy
 from caffe2torch.reader.layer import Layer, LayerError
 
 Shapes = dict[str, Shape]
 
 _USUAL_SIDES = (224, 473, 227, 256, 28, 32, 299, 64, 96, 112, 128, 321, 384, 512, 513)
 _LARGEST_SIDE = 2048
-_MOST_TRIALS = 400
+_MOST_WORK = 40_000  # layers tried, after which nothing more is repaired
 
 
 class _Trial(NamedTuple):
@@ -54,14 +55,15 @@ class ShapeSearch:
             for name, hint in self.hints.items()
             if name in read and name not in given and not hint.is_complete
         ]
-        self.trials = 0
+        self.work = 0
+        self.errors: defaultdict[int, list[ConversionError]] = defaultdict(list)
 
     def shapes(self) -> Shapes:
         """A shape for every top of the input layers that the outputs need."""
         if not self.open:
             return self._guess(_USUAL_SIDES[0])
         first = best = self._repaired(_USUAL_SIDES[0])
-        if first.error and first.shapes != self._guess(1) and self._size_is_open():
+        if self._feeding(first) and self._size_is_open():
             best = self._search_sides(first)
         if best.error is None:
             self._check_unambiguous(best)
@@ -74,22 +76,22 @@ class ShapeSearch:
 
     def _search_sides(self, first: _Trial) -> _Trial:
         """The usual sizes first; then halving, since blobs grow with the picture."""
-        best, low, high = first, 1, _LARGEST_SIDE
-        usual = list(_USUAL_SIDES[:0:-1])
-        while best.error and (usual or low <= high):
-            side = usual.pop() if usual else (low + high) // 2
-            if not low <= side <= high:
-                continue
+        side, *usual = _USUAL_SIDES
+        best, trial, low, high = first, first, 1, _LARGEST_SIDE
+        halving = False
+        while trial.error:
+            if isinstance(trial.error, BlobMismatch):
+                too_large = math.prod(trial.error.needed) > math.prod(trial.error.found)
+                low, high = (low, side - 1) if too_large else (side + 1, high)
+            elif halving:  # a map that is too small for some kernel
+                low = side + 1
+            if low > high:
+                break
+            usual = [one for one in usual if low <= one <= high]
+            halving = not usual
+            side = (low + high) // 2 if halving else usual.pop(0)
             trial = self._repaired(side)
             best = max(best, trial, key=lambda one: one.reached)
-            error = trial.error
-            if side == _USUAL_SIDES[1] and str(error) == str(first.error):
-                break  # the size is not the cause
-            if isinstance(error, BlobMismatch):
-                too_large = math.prod(error.needed) > math.prod(error.found)
-                low, high = (low, side - 1) if too_large else (side + 1, high)
-            elif not usual:
-                low = side + 1
         return best
 
     def _guess(self, side: int) -> Shapes:
@@ -125,14 +127,16 @@ class ShapeSearch:
         return trial
 
     def _repairs(self, trial: _Trial) -> Iterator[Shapes]:
-        for name in reversed(self._feeding(trial)):
+        for name in self._feeding(trial):
+            if self.work > _MOST_WORK:
+                return
             hint = self.hints[name]
             for shape in dict.fromkeys(self._candidates(name, trial)):
                 agrees = len(shape) == len(hint.shape) and all(
                     n in (0, m) for n, m in zip(hint.shape[1:], shape[1:], strict=True)
                 )
                 is_new = shape != trial.shapes[name] and min(shape, default=1) > 0
-                if is_new and (agrees or not hint.firm) and self.trials < _MOST_TRIALS:
+                if is_new and (agrees or not hint.firm):
                     yield {**trial.shapes, name: shape}
 
     def _candidates(self, name: str, trial: _Trial) -> Iterator[Shape]:
@@ -158,22 +162,23 @@ class ShapeSearch:
         yield from ((batch,), (batch, 1), (batch, 3), (batch, 3, *size))
 
     def _feeding(self, trial: _Trial) -> list[str]:
-        """The open inputs that reach the layer at which a trial failed."""
+        """The open inputs that reach the layer at which a trial failed, last first."""
         if not isinstance(trial.error, LayerError) or not trial.error.layer:
             return []
         failed = trial.error.layer
         layers = [*self.net.needed_for(failed.bottoms), failed]
         read = {blob.name for layer in layers for blob in layer.bottoms}
-        return [name for name in self.open if name in read]
+        read.update(top.name for top in failed.tops if failed.is_input)
+        return [name for name in reversed(self.open) if name in read][:8]
 
     def _blamed(self, trial: _Trial) -> str | None:
         """An open input on whose shape the error depends: it may be the cause."""
-        for name in reversed(self._feeding(trial)):
+        for name in self._feeding(trial):
             for shape in self._variants(name, trial.shapes[name]):
-                other = self._try({**trial.shapes, name: shape})
-                same_layer = other.reached == trial.reached
-                if same_layer and str(other.error) != str(trial.error):
+                if self._try({**trial.shapes, name: shape}).reached > trial.reached:
                     return name
+            if _varies(trial.error, self.errors[trial.reached]):
+                return name
         return None
 
     def _variants(self, name: str, shape: Shape) -> Iterator[Shape]:
@@ -210,7 +215,6 @@ class ShapeSearch:
         )
 
     def _try(self, shapes: Shapes) -> _Trial:
-        self.trials += 1
         supply = self._scratch_supply()
         error, reached = None, len(self.position)
         try:
@@ -218,6 +222,7 @@ class ShapeSearch:
         except ConversionError as caught:
             layer = caught.layer if isinstance(caught, LayerError) else None
             error, reached = caught, self.position.get(layer, 0) if layer else 0
+            self.errors[reached].append(caught.with_traceback(None))
         saved = supply.saved
         missing = [blob.shape for layer in supply.missing for blob in saved.of(layer)]
         return _Trial(shapes, error, reached, missing)
@@ -231,10 +236,24 @@ class ShapeSearch:
         return graph.outputs[blob].shape
 
     def _scratch_supply(self) -> BlobSupply:
-        saved = copy(self.context.supply.saved)
-        saved.blobs = dict(saved.blobs)
+        saved = scratch_copy(self.context.supply.saved)
         return BlobSupply(saved, self.context.dialect, init_missing=False)
 
     def _build(self, supply: BlobSupply, **changes: object) -> Graph:
+        self.work += len(self.position)
         options = replace(self.context.options, **changes)  # type: ignore[arg-type]
         return build_graph(self.net, supply, self.context.dialect, options)
+
+
+def _varies(error: ConversionError | None, others: list[ConversionError]) -> bool:
+    """Whether what is wrong at one layer changed from trial to trial."""
+    if not isinstance(error, BlobMismatch):
+        return any(str(other) != str(error) for other in others)
+    tried = [other.needed for other in others if isinstance(other, BlobMismatch)]
+    return all(
+        len({shape[-back] for shape in tried if len(shape) >= back}) > 1
+        for back, (needed, found) in enumerate(
+            zip(error.needed[::-1], error.found[::-1], strict=False), 1
+        )
+        if needed != found
+    )

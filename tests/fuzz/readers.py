@@ -27,10 +27,14 @@ with atheris.instrument_imports(include=["caffe2torch"]):
     from caffe2torch.options import PHASES, Options
     from caffe2torch.pipeline import prepare
     from caffe2torch.reader import schema
+    from caffe2torch.reader.files import open_file
+    from caffe2torch.reader.net import read_net
+    from caffe2torch.reader.weights import SavedWeights
 
     converters()
 
-NET = Path(__file__).parents[2] / "fixtures/cases/v1_net_v1_weights/net.prototxt"
+CASE = Path(__file__).parents[2] / "fixtures/cases/v1_net_v1_weights"
+NET = read_net(open_file(CASE / "net.prototxt"), "test")
 NUMBERS = (0, 1, 2, 3, 5, -1, -2, -5, 0.5, 64, 10**5, 2**31 - 1, 1e39, "inf", "nan")
 blobs.MAX_FILLED = 1 << 18  # or all the time goes into drawing random weights
 
@@ -41,7 +45,7 @@ def read_prototxt(path, data):
 
 def read_caffemodel(path, data):
     with suppress(ConversionError):
-        prepare(NET, path, Options())
+        SavedWeights(NET, open_file(path))
     prepare(path, None, Options())
 
 
