@@ -142,6 +142,8 @@ class ShapeSearch:
     def _candidates(self, name: str, trial: _Trial) -> Iterator[Shape]:
         error = trial.error
         assert isinstance(error, LayerError) and error.layer
+        if error.layer.is_input:  # too large, which another size will mend
+            return
         batch, channels, *size = *trial.shapes[name], *[1] * 2
         size = size[: max(len(trial.shapes[name]) - 2, 0)]
         if isinstance(error, BlobMismatch):

@@ -60,7 +60,17 @@ class _Parser:
         self.text = str(file.data, "utf-8-sig", "backslashreplace")
         self.matches = _TOKEN.finditer(self.text)
         self.token, self.line, self.start, self.values_read = "", 1, 0, 0
+        if len(self.text) > MAX_VALUES:  # a quick count, to refuse before parsing
+            bare = re.sub(r"""#.*|"[^"\n]*"|'[^'\n]*'""", "", self.text)
+            self.check_count(max(map(bare.count, "{:,")))
         self.advance()
+
+    def check_count(self, values: int) -> None:
+        if values > MAX_VALUES:
+            raise ConversionError(
+                f"{self.file} sets more than {MAX_VALUES:,} values, the limit for a "
+                "prototxt. Keep weights in a caffemodel."
+            )
 
     def advance(self) -> None:
         for match in self.matches:
@@ -131,11 +141,7 @@ class _Parser:
 
     def value(self, name: str, field: Any, depth: int) -> Any:
         self.values_read += 1
-        if self.values_read > MAX_VALUES:
-            raise self.error(
-                f"the file sets more than {MAX_VALUES:,} values, the limit for a "
-                "prototxt. Keep weights in a caffemodel."
-            )
+        self.check_count(self.values_read)
         closer = _CLOSERS.get(self.token)
         message_type = field and field.message_type
         if message_type and not closer:
