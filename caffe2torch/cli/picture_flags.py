@@ -1,0 +1,60 @@
+"""The options that say how a net takes its pictures."""
+
+import click
+
+from caffe2torch.cli.common import PATH, _adding
+from caffe2torch.picture_options import ORIGINAL
+
+
+def numbers(_: object, __: object, text: str | None) -> list[float] | None:
+    """Numbers or fractions, between commas."""
+    if text is None:
+        return None
+    try:
+        pairs = (part.partition("/") for part in text.split(","))
+        return [float(top) / float(bottom if cut else 1) for top, cut, bottom in pairs]
+    except (ValueError, ZeroDivisionError):
+        raise click.BadParameter(f"cannot read {text!r} as numbers") from None
+
+
+def _number(context: object, parameter: object, text: str | None) -> float | None:
+    values = numbers(context, parameter, text)
+    if values and len(values) > 1:
+        raise click.BadParameter("it takes one number")
+    return values[0] if values else None
+
+
+def _size(_: object, __: object, text: str | None) -> list[int] | str | None:
+    if text is None or text == ORIGINAL:
+        return text
+    sides = [click.INT(side) for side in text.replace("x", ",").split(",")]
+    return sides * 2 if len(sides) == 1 else sides
+
+
+# One option for each field of `PictureOptions`.
+picture_parameters = _adding(
+    click.option(
+        "--preset",
+        metavar="NAME",
+        help="A published model's recipe: srm, pspnet, dss, hed and others.",
+    ),
+    click.option(
+        "--mean", metavar="B,G,R", callback=numbers, help="Subtract this from 0..255."
+    ),
+    click.option(
+        "--mean-file", type=PATH, help="Subtract this binaryproto or npy picture."
+    ),
+    click.option(
+        "--scale",
+        metavar="NUMBER",
+        callback=_number,
+        help="Then multiply by this, such as 1/255.",
+    ),
+    click.option("--rgb/--bgr", default=None, help="The net's order of channels."),
+    click.option(
+        "--size",
+        metavar=f"HxW|{ORIGINAL}",
+        callback=_size,
+        help="The size at which the net gets pictures.",
+    ),
+)

@@ -1,0 +1,1 @@
+"""`caffe2torch run`: pictures in; maps, classes or boxes out."""

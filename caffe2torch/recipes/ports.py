@@ -1,0 +1,112 @@
+"""What a converted model takes and gives, as its manifest tells it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from caffe2torch.errors import ConversionError, did_you_mean, dimensions, listing
+from caffe2torch.recipes.recipe import Recipe
+
+Task = Literal["map", "segmentation", "classes", "boxes"]
+
+BOXES = "boxes"
+CLASS_NUMBERS = "class numbers"
+
+
+class Output(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    kind: str
+
+    @property
+    def task(self) -> Task | None:
+        """What the output is for, if it can be shown at all."""
+        if self.kind == BOXES:
+            return "boxes"
+        if self.kind in ("a loss", "a metric") or len(self.shape) < 2:
+            return None
+        numbers = self.kind == CLASS_NUMBERS
+        if math.prod(self.shape[2:]) == 1:
+            return None if numbers else "classes"
+        if len(self.shape) != 4:
+            return None
+        return "segmentation" if numbers or self.shape[1] > 2 else "map"
+
+    @property
+    def is_dense(self) -> bool:
+        return self.task in ("map", "segmentation")
+
+
+class Ports:
+    def __init__(self, manifest: Mapping[str, Any]) -> None:
+        self.inputs = {
+            str(name): tuple(map(int, entry["shape"]))
+            for name, entry in manifest["inputs"].items()
+        }
+        self.outputs = {
+            str(name): Output(name, tuple(map(int, entry["shape"])), str(entry["kind"]))
+            for name, entry in manifest["outputs"].items()
+        }
+        tops = (top for layer in manifest["layers"].values() for top in layer["tops"])
+        self.places = {top["blob"]: at for at, top in enumerate(tops)}
+        self.fixed_size = bool(manifest.get("fixed_size"))
+        self.any_size = bool(manifest["options"].get("any_size"))
+        self.pictures = [
+            name
+            for name, shape in self.inputs.items()
+            if len(shape) == 4 and shape[1] in (1, 3)
+        ]
+
+    @property
+    def picture_shape(self) -> tuple[int, ...]:
+        if not self.pictures:
+            taken = ", ".join(map(dimensions, self.inputs.values()))
+            raise ConversionError(
+                "A picture needs an input of N x 1 or 3 x H x W, but the net takes "
+                f"{taken or 'none'}. Prepare its inputs yourself, and call it in "
+                "Python."
+            )
+        return self.inputs[self.pictures[0]]
+
+    @property
+    def main_output(self) -> Output | None:
+        """Boxes if there are any, else probabilities; and of those, the last made."""
+
+        def rank(output: Output) -> tuple[bool, bool, int]:
+            kind, place = output.kind, self.places.get(output.name, 0)
+            return kind == BOXES, kind in ("probabilities", CLASS_NUMBERS), place
+
+        return max((o for o in self.outputs.values() if o.task), key=rank, default=None)
+
+    def shown_by(self, recipe: Recipe) -> list[Output]:
+        """The outputs from which the result is made."""
+        usable = [output for output in self.outputs.values() if output.task]
+        # A preset's names do not bind a net that has none of them, and one result.
+        renamed = len(usable) == 1 and self.places.keys().isdisjoint(recipe.outputs)
+        if recipe.outputs and not renamed:
+            return self.named(recipe.outputs)
+        if recipe.every_output:
+            return self.named([output.name for output in usable])
+        return [main] if (main := self.main_output) else []
+
+    def named(self, names: Sequence[str]) -> list[Output]:
+        for name in names:
+            if name not in self.outputs:
+                remedy = (
+                    "Convert again with the same --preset, or with --output for it."
+                    if name in self.places
+                    else "Check --preset, or choose among those with --output."
+                    + did_you_mean(name, self.outputs)
+                )
+                raise ConversionError(
+                    f"The result is to come from {name!r}, but the model returns only "
+                    f"{listing(self.outputs)}. {remedy}"
+                )
+        found = [self.outputs[name] for name in names]
+        alike = len({(output.shape[1:2], output.task) for output in found}) == 1
+        if len(found) > 1 and not (alike and found[0].is_dense):
+            raise ConversionError(
+                f"{listing(names)} cannot be averaged, since they are not maps with "
+                "equal channels. Choose one with --output."
+            )
+        return found

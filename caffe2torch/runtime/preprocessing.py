@@ -1,0 +1,114 @@
+"""From a picture to a net's input, and from the net's maps back to the picture."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional as F
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
+    """Call it on a height x width x 3 picture, RGB in 0..255, for the net's input.
+
+    Attributes:
+        mean: What is subtracted, in B, G, R order: numbers, or planes of `size`.
+        scale: What multiplies the difference.
+        rgb: The net takes red first, not blue.
+        grey: The net takes one channel.
+        size: The height and width of the input. None keeps the picture's own.
+        fit: How the picture gets that size. "stretch" resizes it. "crop" resizes it
+            to `frame` and takes the centre. "within" keeps its shape and makes it
+            as large as fits. "pad" only shrinks it so, and fills up with the mean.
+            "windows" covers it with a batch of overlapping parts.
+        frame: The height and width from which "crop" cuts.
+        base: For "windows", the long side first becomes `base * zoom + 1`.
+        resampling: "bilinear" or "bicubic".
+        antialias: Smooth while shrinking, as MATLAB does and OpenCV does not.
+    """
+
+    mean: ArrayLike = 0.0
+    scale: float = 1.0
+    rgb: bool = False
+    grey: bool = False
+    size: tuple[int, int] | None = None
+    fit: str = "stretch"
+    frame: tuple[int, int] | None = None
+    base: int | None = None
+    resampling: str = "bilinear"
+    antialias: bool = False
+
+    def __call__(self, picture: ArrayLike, zoom: float = 1.0) -> Tensor:
+        """N x C x H x W, where N is 1 or the number of windows."""
+        x = torch.from_numpy(np.array(picture, np.float32))
+        if x.dim() != 3 or x.shape[2] != 3:
+            raise ValueError(f"Expected height x width x 3, not {tuple(x.shape)}.")
+        if self.grey:
+            x = (x @ torch.tensor([[0.299], [0.587], [0.114]])).round()
+        size = self.scaled_size(x.shape[0], x.shape[1], zoom)
+        x = self.resize(x.permute(2, 0, 1), size).round().clamp(0, 255).flip(0)
+        height, width = size if self.fit == "within" else self.size or size
+        if self.fit == "crop":
+            top, left = (size[0] - height) // 2, (size[1] - width) // 2
+            x = x[:, top : top + height, left : left + width]
+        mean = torch.from_numpy(np.array(self.mean, np.float32))
+        x = (x - (mean if mean.dim() == 3 else mean.view(-1, 1, 1))) * self.scale
+        x = x.flip(0) if self.rgb else x
+        x = F.pad(x, (0, max(width - size[1], 0), 0, max(height - size[0], 0)))
+        if self.fit != "windows":
+            return x[None].contiguous()
+        parts = [x[:, rows, columns] for rows, columns in self.windows(*x.shape[1:])]
+        return torch.stack(parts).contiguous()
+
+    def assemble(
+        self, maps: Iterable[Tensor], height: int, width: int, zoom: float = 1.0
+    ) -> Tensor:
+        """One C x h x w map of a whole picture, from the map of each of its inputs.
+
+        Overlaps are averaged and the padding is cut off. `resize` does the rest.
+        """
+        if self.fit not in ("pad", "windows") or not self.size:
+            return next(iter(maps))
+        height, width = self.scaled_size(height, width, zoom)
+        padded = max(height, self.size[0]), max(width, self.size[1])
+        total = count = torch.empty(0)
+        for (rows, columns), part in zip(self.windows(*padded), maps, strict=True):
+            if not total.numel():
+                total = part.new_zeros(len(part), *padded)
+                count = part.new_zeros(padded)
+            total[:, rows, columns] += self.resize(part, self.size)
+            count[rows, columns] += 1
+        return total.div_(count)[:, :height, :width]
+
+    def resize(self, planes: Tensor, size: tuple[int, int]) -> Tensor:
+        if planes.shape[1:] == size:
+            return planes
+        mode, smooth = self.resampling, self.antialias
+        return F.interpolate(planes[None], size, mode=mode, antialias=smooth)[0]
+
+    def scaled_size(self, height: int, width: int, zoom: float) -> tuple[int, int]:
+        """A picture's size after it is resized, and before it is cut or padded."""
+        if not self.size or self.fit in ("stretch", "crop"):
+            return self.frame or self.size or (height, width)
+        if self.fit != "windows":
+            most = 1 if self.fit == "pad" else math.inf
+            zoom = min(self.size[0] / height, self.size[1] / width, most)
+        elif self.base:
+            zoom = round(self.base * zoom + 1) / max(height, width)
+        # Halves round up, even where the division left them a hair short.
+        height, width = (max(int(n * zoom + 0.500001), 1) for n in (height, width))
+        return height, width
+
+    def windows(self, height: int, width: int) -> list[tuple[slice, slice]]:
+        """They are 2/3 of their size apart, and the last is moved back inside."""
+
+        def spans(length: int, side: int) -> list[slice]:
+            starts = [*range(0, length - side, math.ceil(side * 2 / 3)), length - side]
+            return [slice(start, start + side) for start in starts]
+
+        size = self.size or (height, width)
+        return [(r, c) for r in spans(height, size[0]) for c in spans(width, size[1])]
