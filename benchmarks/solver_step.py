@@ -68,12 +68,12 @@ def torch_step(solver, batch):
     return step, optimizer.step
 
 
-def seconds(function, device):
-    start = time.perf_counter()
+def seconds(function, device, clock):
+    start = clock()
     function()
     if device.startswith("cuda"):
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def main():
@@ -82,7 +82,9 @@ def main():
     parser.add_argument("weights", nargs="?", type=Path)
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     args = parser.parse_args()
+    clock = time.process_time if args.cpu_time else time.perf_counter
 
     batch = made_up_batch(args.net, args.weights)
     solver = our_solver(args.net, args.weights)
@@ -95,7 +97,9 @@ def main():
     times = {name: [] for name in ways}
     for turn in range(args.steps + 1):
         for name in sorted(ways, reverse=turn % 2 == 1):
-            times[name].append([seconds(part, args.device) for part in ways[name]])
+            times[name].append(
+                [seconds(part, args.device, clock) for part in ways[name]]
+            )
     best = {name: torch.tensor(rows[1:]).amin(0) for name, rows in times.items()}
     print(f"{args.net.name}, {args.device}, {torch.get_num_threads()} threads")
     for name, (step, update) in best.items():

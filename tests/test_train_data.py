@@ -8,6 +8,7 @@ from PIL import Image
 
 from caffe2torch import ConversionError
 from caffe2torch.reader.schema import message_class
+from caffe2torch.train.transforms import resized_pixels
 from support.jobs import FILLER, feed_of, scorer, seg_data, write_job, write_pairs
 from support.nets import conv, declare, layer
 
@@ -86,6 +87,14 @@ def test_image_data_gives_each_picture_once_an_epoch(tmp_path):
     for picture, label in zip(first["data"], first["label"], strict=True):
         expected = bgr(tmp_path / f"images/{names[int(label)]}.png")
         assert np.array_equal(picture, (expected - [[[1]], [[2]], [[3]]]) / 2)
+
+
+def test_resizing_gives_the_bytes_that_caffe_gave():
+    picture = np.array([[[172, 47, 117, 192], [67, 251, 195, 103], [9, 211, 21, 242]]])
+    assert resized_pixels(picture, (2, 7))[0].tolist() == [
+        [146, 129, 101, 117, 139, 158, 170],
+        [24, 94, 207, 143, 75, 156, 207],
+    ]
 
 
 def test_image_seg_data_pads_with_the_mean_and_the_ignored_label(tmp_path):

@@ -50,7 +50,8 @@ class Solver:
     def step(self, batches: Iterable[Mapping[str, Tensor]]) -> float:
         """Draw `iter_size` batches, make one update, and return their mean loss."""
         iter_size, supply = self.optimizer.defaults.get("iter_size", 1), iter(batches)
-        self.model.train()
+        if not self.model.training:
+            self.model.train()
         self.optimizer.zero_grad()
         self.terms = {}
         for left in reversed(range(iter_size)):

@@ -137,9 +137,8 @@ class _Run:
     def test(self) -> None:
         p, iteration = self.fields, self.solver.iteration
         turn, off = divmod(iteration, p.test_interval or p.max_iter)
-        if (off and iteration != p.max_iter) or not (
-            iteration or p.test_initialization
-        ):
+        is_due = not off or iteration == p.max_iter
+        if not (is_due if iteration else p.test_initialization):
             return
         for at, test in enumerate(self.tests):
             self.reseed()
@@ -183,6 +182,8 @@ class _Run:
         if self.fields.test_interval and self.fields.test_iter and not job.tests:
             yield "  tests     none; pass --test-images and --test-masks for them"
         yield f"  output    {job.folder}"
+        if not self.fields.snapshot_after_train:
+            yield "  output    no last snapshot, since snapshot_after_train is false"
 
     def conclusion(self) -> Iterator[str]:
         yield f"Done at iteration {self.solver.iteration}."

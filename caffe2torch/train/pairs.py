@@ -22,7 +22,13 @@ from caffe2torch.train.datasets import Samples
 from caffe2torch.train.labels import LabelUse, label_uses
 from caffe2torch.train.picture_lists import check_sizes, stated_size
 from caffe2torch.train.settings import Settings
-from caffe2torch.train.transforms import Draw, Transform, planes, resized
+from caffe2torch.train.transforms import (
+    Draw,
+    Transform,
+    planes,
+    resized,
+    resized_pixels,
+)
 from caffe2torch.training.added_losses import VOID
 from caffe2torch.training.objective import Objective
 
@@ -46,6 +52,8 @@ class Pairs(Samples):
         self.pairs = _paired(images, masks)
         self.transform = self._transform(layer)
         self.size = stated_size(layer)
+        if not self.size and self.transform.mean.shape[1:] != (1, 1):
+            self.size = self.transform.mean.shape[1:]
         follows_picture = layer.type.startswith("Image") and self.batch_size == 1
         if not (self.size or self.transform.crop or follows_picture):
             self.size = self.picture.shape[2:]
@@ -85,7 +93,7 @@ class Pairs(Samples):
     def read(self, index: int, draw: Draw) -> Sequence[Array]:
         image, mask = self.pairs[index]
         picture = planes(read_picture(image, self.picture.shape[1] == 3))
-        prepared = self.transform.normalized(resized(picture, self.size).round())
+        prepared = self.transform.normalized(resized_pixels(picture, self.size))
         arrays = [self.transform.framed(prepared, draw, 0)]
         for target in self.targets:
             use = self.labels[target.name]

@@ -13,7 +13,7 @@ from caffe2torch.reader.layer import Layer
 from caffe2torch.train.datasets import Samples
 from caffe2torch.train.labels import LabelUse
 from caffe2torch.train.settings import Settings
-from caffe2torch.train.transforms import Draw, planes, resized
+from caffe2torch.train.transforms import Draw, planes, resized, resized_pixels
 
 
 def stated_size(layer: Layer) -> tuple[int, ...]:
@@ -67,7 +67,7 @@ class ImageData(Samples):
 
     def picture(self, index: int) -> Array:
         picture = planes(read_picture(self.pictures[index], self.colour))
-        return resized(picture, self.size).round()
+        return resized_pixels(picture, self.size)
 
     def read(self, index: int, draw: Draw) -> Sequence[Array]:
         picture = self.transform.normalized(self.picture(index))

@@ -36,6 +36,25 @@ def resized(array: Array, size: tuple[int, ...], nearest: bool = False) -> Array
     ].numpy()
 
 
+def resized_pixels(picture: Array, size: tuple[int, ...]) -> Array:
+    """The same for bytes, in OpenCV's fixed point: it decides a 0/1 mask's outline."""
+    if not size or picture.shape[1:] == size:
+        return picture
+    columns, across = _taps(picture.shape[2], size[1])
+    rows, down = _taps(picture.shape[1], size[0])
+    wide = (picture.astype(np.int32)[..., columns] * across).sum(2, np.int32) >> 4
+    quarters = (wide[:, rows] * down[..., None] >> 16).sum(1)
+    return np.asarray((quarters + 2) >> 2, np.float32)
+
+
+def _taps(old: int, new: int) -> tuple[Array, Array]:
+    """Each new pixel's two neighbours, and their shares of 2048, both as (2, new)."""
+    centres = ((np.arange(new) + 0.5) * (old / new) - 0.5).astype(np.float32)
+    before, share = np.divmod(centres, 1)
+    neighbours = np.stack([before, before + 1]).clip(0, old - 1).astype(int)
+    return neighbours, (np.stack([1 - share, share]) * 2048).round().astype(np.int32)
+
+
 @dataclass(frozen=True)
 class Transform:
     mean: Array  # a picture, or (channels or 1, 1, 1)
