@@ -50,7 +50,7 @@ def with_boxes(pixels: Pixels, boxes: Iterable[Mapping[str, Any]]) -> Image.Imag
         colour = tuple(min(int(c) + 110, 255) for c in PALETTE[found["class"] % 256])
         line = max(2, max(width, height) // 400)
         pen.rectangle((left, top, right, bottom), outline=colour, width=line)
-        text = f"{found.get('label', found['class'])} {found['score']:.2f}"
+        text = f"{found.get('label', found['class'])}: {found['score']:.2f}"
         text = text.encode("ascii", "replace").decode()  # all that the font has
         _, _, length, tall = pen.textbbox((2, 1), text)
         left, top = max(min(left, width - length), 0), max(top - tall - 1, 0)

@@ -49,7 +49,8 @@ class Plan:
         if self.outputs:
             names = listing(output.name for output in self.outputs)
             many = len(self.outputs) > 1
-            made += f" from {'the mean of ' * many}{names} ({self.outputs[0].kind})"
+            made += f" from {'the mean of ' * many}{names}"
+            made += f" ({self.outputs[0].kind})" * (self.task != "boxes")
         chosen = self.recipe.outputs or self.recipe.every_output
         if self.outputs and len(self.ports.outputs) > 1 and not chosen:
             made += f"; --output chooses among {listing(self.ports.outputs)}"

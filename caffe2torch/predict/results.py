@@ -1,6 +1,7 @@
 """What is written and said about one picture, for each kind of net."""
 
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -150,8 +151,8 @@ class Writer:
         with whole_file(self._path(found, suffix)) as file:
             if suffix == OVERLAY:
                 picture.save(file, "JPEG", quality=92, subsampling=0)
-            else:
-                picture.save(file, "PNG")
+            else:  # on maps, this is several times as fast as the default
+                picture.save(file, "PNG", compress_type=zlib.Z_RLE)
 
     def _json(self, found: Prediction, **content: object) -> None:
         if self.plan.request.out:
