@@ -77,6 +77,10 @@ def folder(stock, tmp_path):
 def caffe_python(request, monkeypatch):
     if request.param == "live":
         return PYCAFFE or pytest.skip("CAFFE2TORCH_TEST_PYCAFFE is not set")
+    return stubbed(monkeypatch)
+
+
+def stubbed(monkeypatch):
     stub = ROOT / "tests/support/stub_caffe"
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (stub, ROOT))))
     return sys.executable
@@ -335,3 +339,16 @@ def test_the_page_stands_alone_and_escapes_names(nets, tmp_path):
     assert re.findall(r'(?:src|href)="(?!#|data:)', text) == []
     assert text.count("<img") == 6  # three for the wrong layer, three for the output
     assert [path.name for path in tmp_path.glob("tmp*")] == []
+
+
+def test_unaligned_corners_are_traced_against_a_fork_s_pycaffe(tmp_path, monkeypatch):
+    folder = caffe2torch.convert(*DEMO, tmp_path / "demo")
+    DEMO_FAULTS["conv6_interp"](folder)
+    report = verified(*DEMO, "--model", folder, "--caffe-python", stubbed(monkeypatch))
+    assert report["first_difference"]["layer"] == "conv6_interp"
+
+
+def test_the_page_shows_blobs_of_unequal_shape(stock, folder):
+    STOCK_FAULTS["pool"](folder)
+    verified(*stock, "--model", folder, "--report", folder / "report.html")
+    assert "<b>PyTorch</b><br>1x4x8x9" in (folder / "report.html").read_text()

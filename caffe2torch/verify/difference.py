@@ -68,10 +68,14 @@ def _largest(x: Array) -> float | None:
     return largest if largest < _HUGE else None
 
 
+def is_map(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 2 and min(shape[-2:]) > 1
+
+
 def _plane(x: Array, position: tuple[int, ...]) -> Array:
     """The last two axes at a position. A vector, or a row of scores, is folded."""
     position = position if len(position) == x.ndim else (0,) * x.ndim
-    if x.size and x.ndim > 2 and min(x.shape[-2:]) > 1:
+    if x.size and is_map(x.shape):
         return np.array(x[position[:-2]])
     row = (x[position[0]] if x.size and x.ndim > 1 else x).ravel()
     width = math.ceil(math.sqrt(row.size)) or 1

@@ -13,7 +13,7 @@ from PIL import Image
 
 from caffe2torch.errors import ConversionError, dimensions, printable
 from caffe2torch.reader.caffemodel import Array
-from caffe2torch.verify.difference import Difference, gaps
+from caffe2torch.verify.difference import Difference, gaps, is_map
 from caffe2torch.verify.findings import Report, Row
 from caffe2torch.verify.wording import COLUMNS, cells, details, headline, setting
 
@@ -113,19 +113,20 @@ def _heat_maps(title: str, row: Row, difference: Difference) -> Iterator[str]:
     expected, found = difference.planes
     low, high = _span(expected)
     where = ""
-    if difference.position and len(difference.position) > 2:
+    if difference.position and is_map(difference.shapes[0]):
         where = f" at {list(difference.position[:-2])}"
     yield f"<section><h2>{title}: {_safe(row.blob.name)}{where}</h2><div>"
     for name, plane, shape in zip(
         ("Caffe", "PyTorch"), difference.planes, difference.shapes, strict=True
     ):
         span = "{:.3g} to {:.3g}".format(*_span(plane))
+        span = span if np.isfinite(plane).any() else "not finite"
         caption = span if difference.position is not None else dimensions(shape)
         yield _figure(plane, low, high, VALUES, name, caption)
     if difference.position is not None:
         sizes = gaps(expected, found)
-        largest = _span(sizes)[1]
-        yield _figure(sizes, 0, largest, GAPS, "Difference", f"up to {largest:.2g}")
+        caption = f"up to {sizes.max():.2g}"
+        yield _figure(sizes, 0, _span(sizes)[1], GAPS, "Difference", caption)
     yield "</div></section>"
 
 

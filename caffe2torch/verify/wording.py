@@ -65,7 +65,7 @@ def details(report: Report) -> Iterator[str]:
             yield f"Also wrong in themselves: {listing(others)}."
     yield from report.notes
     for name, reason in report.dead.items():
-        yield f"The output {name!r} {reason}, so it would agree with anything."
+        yield f"The output {name!r} {reason}."
     if report.verdict == "dead":
         yield "Try another picture with --image, or an earlier blob with --output."
     if report.verdict == "incomplete":
