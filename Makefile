@@ -6,8 +6,10 @@ DEMO := fixtures/demo/deploy.prototxt fixtures/demo/weights.caffemodel
 .PHONY: demo test lint schema example wheel-check
 
 demo: $(READY)
-	$(BIN)/caffe2torch convert $(DEMO) -o build/demo
+	$(BIN)/caffe2torch convert $(DEMO) --mean 103.939,116.779,123.68 -o build/demo
 	$(BIN)/caffe2torch verify $(DEMO) --model build/demo
+	$(BIN)/caffe2torch run build/demo fixtures/demo/images -o build/maps \
+		--overlay --masks fixtures/demo/masks
 
 test: $(READY)
 	$(BIN)/pytest -q

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from caffe2torch.emit.output import write_conversion
+from caffe2torch.errors import ConversionError
 from caffe2torch.options import Options
 from caffe2torch.pipeline import prepare, prepare_training
 from caffe2torch.reader.files import AnyPath
@@ -42,7 +43,7 @@ def load(
     prototxt: AnyPath, weights: AnyPath | None = None, **options: Any
 ) -> "nn.Module":
     """The model that `convert` would write, with its weights, without writing files."""
-    conversion = prepare(prototxt, weights, Options(**options))
+    conversion = prepare(prototxt, weights, _for_tensors(options))
     from caffe2torch.loading import instantiate  # torch is slow to import
 
     return instantiate(conversion)
@@ -56,12 +57,20 @@ def load_solver(
     `step(batches)` makes one update. The result also has the `model`, `criterion`,
     `optimizer` and `scheduler`. Without weights, the net starts from its fillers.
     """
-    spec, chosen = (
-        read_solver(solver_prototxt),
-        Options(**{"phase": "train", **options}),
-    )
+    spec = read_solver(solver_prototxt)
+    chosen = _for_tensors({"phase": "train", **options})
     net = spec.train_net().read(chosen)
     conversion = prepare_training(net, weights or spec.weights(), chosen)
     from caffe2torch.loading import instantiate_solver
 
     return instantiate_solver(conversion, spec)
+
+
+def _for_tensors(options: dict[str, Any]) -> Options:
+    chosen = Options(**options)
+    if chosen.picture_flags:
+        raise ConversionError(
+            f"The model takes prepared tensors, so {chosen.picture_flags[0]} would do "
+            "nothing here. Give it to `convert`, which writes preprocess.py."
+        )
+    return chosen

@@ -60,7 +60,7 @@ def load_preprocessing(
 ) -> tuple[Recipe, Preprocessing]:
     """The folder's own `preprocess`, unless something else is asked for."""
     with reading_manifest(folder) as manifest:
-        ports = Ports(manifest)
+        ports = Ports.of_manifest(manifest)
         declared: Manifest = {"size": ports.picture_shape[2:]}
         record = manifest.get("preprocessing") or declared
         if record.get("mean") == MEAN_FILE:

@@ -29,10 +29,25 @@ Role = Literal[
     "product",
     "concat",
     "check",
+    "argmax",
+    "boxes",
     "loss",
     "metric",
     "layer",
 ]
+
+BOXES, CLASS_NUMBERS = "boxes", "class numbers"
+_KINDS: dict[Role, str] = {
+    "conv": "logits",
+    "linear": "logits",
+    "add": "logits",
+    "probability": "probabilities",
+    "argmax": CLASS_NUMBERS,
+    "boxes": BOXES,
+    "loss": "a loss",
+    "metric": "a metric",
+}
+_KEEP_KIND: tuple[Role, ...] = ("resize", "reshape", "pool", "dropout", "check")
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +154,16 @@ class Graph:
         readers = readers_of(self.nodes)
         once = {value for value, nodes in readers.items() if len(nodes) == 1}
         return once - set(self.outputs.values())
+
+    def output_kinds(self) -> dict[str, str]:
+        """What each output holds: "logits", "probabilities", "a loss", and so on."""
+        makers, found = makers_of(self.nodes), {}
+        for name, value in self.outputs.items():
+            node = makers.get(value)
+            while node and node.role in _KEEP_KIND:
+                node = makers.get(node.inputs[0])
+            found[name] = _KINDS.get(node.role if node else "layer", "activations")
+        return found
 
     def replacing(self, changes: Mapping[Node, Iterable[Node]]) -> "Graph":
         """The graph with some nodes each replaced by any number of others."""

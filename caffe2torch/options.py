@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from caffe2torch.errors import ConversionError, did_you_mean
+from caffe2torch.picture_options import PictureOptions
 
 PHASES = ("test", "train")
 EXTRA_LOSSES = ("iou", "edge")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(PictureOptions):
     """The keyword arguments of `convert` and `load`.
 
     Attributes:
@@ -52,6 +53,7 @@ class Options:
     losses: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.phase not in PHASES:
             raise ConversionError(
                 f"The phase is 'test' or 'train', not {self.phase!r}."
@@ -75,10 +77,10 @@ class Options:
         return self.phase == "train" and not self.outputs
 
     def record(self) -> dict[str, Any]:
-        """The options as JSON values that `Options` takes. Paths keep only a name."""
-        shapes = self.input_shapes or {}
+        """Those that shape the model, as JSON values. Paths keep only a name."""
+        shapes, others = self.input_shapes or {}, vars(PictureOptions())
         return {
-            **{one.name: getattr(self, one.name) for one in fields(self)},
+            **{name: x for name, x in vars(self).items() if name not in others},
             "outputs": list(self.outputs or ()),
             "input_shapes": {k: list(map(int, shapes[k])) for k in sorted(shapes)},
             "losses": dict(self.losses),

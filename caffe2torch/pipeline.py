@@ -1,6 +1,7 @@
 """From Caffe's files to the module tree: every step of a conversion but the output."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from caffe2torch.dialects import Dialect
 from caffe2torch.errors import ConversionError
@@ -13,6 +14,9 @@ from caffe2torch.reader.files import AnyPath, SourceFile, open_file
 from caffe2torch.reader.net import Layer, Net
 from caffe2torch.reader.sources import read_sources
 from caffe2torch.reader.weights import SavedWeights
+from caffe2torch.recipes.choosing import outputs_for_preset, recipe_for
+from caffe2torch.recipes.ports import Ports
+from caffe2torch.recipes.recipe import Recipe
 from caffe2torch.structure.names import model_name
 from caffe2torch.structure.tree import Tree, build_tree
 from caffe2torch.training.added_losses import add_extra_losses, fit_losses
@@ -36,7 +40,16 @@ class Conversion:
 
     @property
     def files(self) -> list[SourceFile]:
-        return [file for file in (self.net.file, self.weights.file) if file]
+        return list(dict.fromkeys(filter(None, (self.net.file, self.weights.file))))
+
+    @cached_property
+    def ports(self) -> Ports:
+        return Ports.of_graph(self.tree.graph)
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        """How the model takes pictures, if it takes any."""
+        return recipe_for(self.net, self.ports, self.options)
 
     def require_criterion(self) -> Tree:
         """The criterion, which in training must have a total."""
@@ -57,6 +70,8 @@ def prepare(prototxt: AnyPath, weights: AnyPath | None, options: Options) -> Con
             "Leave one of them out."
         )
     net, saved = read_sources(prototxt, weights, options)
+    if options.preset and options.phase == "test" and not options.outputs:
+        options = replace(options, outputs=outputs_for_preset(net, options.preset))
     return _prepare(net, saved, options, options.wants_criterion)
 
 

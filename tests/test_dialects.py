@@ -8,7 +8,7 @@ import torch
 
 import caffe2torch
 from caffe2torch.dialects import DIALECTS, STOCK, Dialect, DialectQuestion
-from caffe2torch.dialects.table import TOPICS
+from caffe2torch.dialects.table import SHARED_NORMS, TOPICS
 from caffe2torch.layers.blobs import BlobSupply
 from caffe2torch.layers.build import build_graph
 from caffe2torch.options import Options
@@ -163,6 +163,16 @@ SENSITIVE = {
     + layer("InfogainLoss", "it", "row", "label", "table"),
     "Interp": INTERP,
     "Normalize": on_data("Normalize"),
+    "norm_param": on_data("Normalize", "norm_param {}"),
+    "SmoothL1Loss": layer("SmoothL1Loss", "it", "data", "data"),
+    "SoftmaxWithLoss": LABELS
+    + layer(
+        "SoftmaxWithLoss",
+        "it",
+        "data",
+        "label",
+        fields="loss_param { normalization: NONE }",
+    ),
     "Pooling": window("Pooling", "it", "data", "kernel_size: 3 stride: 2"),
     "PriorBox": layer(
         "PriorBox", "it", "data", "data", fields="prior_box_param { min_size: 4 }"
@@ -179,7 +189,9 @@ def meanings_of(name):
     return sorted({*by_evidence, *by_name, topic.default} - {STOCK, ""})
 
 
-@pytest.mark.parametrize("topic", sorted({*TOPICS, *sum(DIALECTS.values(), ())}))
+@pytest.mark.parametrize(
+    "topic", sorted({*TOPICS, *sum(DIALECTS.values(), ())} - {SHARED_NORMS})
+)
 def test_no_meaning_falls_back_to_stock(nets, monkeypatch, topic):
     prototxt = nets.prototxt(DATA + SENSITIVE[topic])
 
@@ -192,9 +204,14 @@ def test_no_meaning_falls_back_to_stock(nets, monkeypatch, topic):
         options = Options(phase="train")
         net, saved = read_sources(prototxt, None, options)
         dialect = Dialect(net, saved, None)
-        graph = build_graph(net, BlobSupply(saved, dialect, True), dialect, options)
+        try:
+            graph = build_graph(net, BlobSupply(saved, dialect, True), dialect, options)
+        except caffe2torch.ConversionError:
+            assert meaning == "picanet"  # whose defaults must be stated
+            return None
         return [
             (
+                [w.lr_mult for w in node.weights.values()],
                 node.module,
                 node.expression,
                 [w.array.tolist() for w in node.weights.values()],
@@ -205,6 +222,24 @@ def test_no_meaning_falls_back_to_stock(nets, monkeypatch, topic):
     assert meanings_of(topic)
     for meaning in meanings_of(topic):
         assert converted(meaning) != converted(STOCK), meaning
+
+
+def test_shared_statistics_that_were_saved_apart(nets):
+    names = "".join(f'param {{ name: "{name}" }}' for name in "mvc")
+    text = DATA + "".join(layer("BatchNorm", n, "data", fields=names) for n in "ab")
+
+    def first_mean(means, more="", **options):
+        saved = [(n, [[m, m], [1, 1], [1]]) for n, m in zip("ab", means, strict=True)]
+        weights = write_caffemodel(nets.folder / "saved.caffemodel", saved)
+        model = caffe2torch.load(nets.prototxt(text + more), weights, **options)
+        return model.a.running_mean[0], model.a.running_mean is model.b.running_mean
+
+    assert first_mean([3, 3]) == (3, True)
+    assert first_mean([3, 4], dialect="bvlc") == (4, True)
+    assert first_mean([3, 4], dialect="pspnet") == (3, False)
+    assert first_mean([3, 4], INTERP) == (3, False)
+    with pytest.raises(DialectQuestion, match="copies of them differ"):
+        first_mean([3, 4])
 
 
 def test_mapped_crop_lines_its_bottoms_up_at_any_size(nets):

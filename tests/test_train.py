@@ -140,6 +140,18 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path):
     assert len(read_log(tmp_path / "parts")) == 60
 
 
+def test_ctrl_c_takes_a_snapshot_though_the_pipe_has_closed(tmp_path):
+    rates = RATES.replace("max_iter: 8", "max_iter: 1000000 display: 1")
+    command = [sys.executable, "-m", "caffe2torch", "train", "-o", "run"]
+    command.append(write_job(tmp_path, NOISY, rates))
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if line.startswith("2/"))
+        process.stdout.close()
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 130
+    assert weights(*(tmp_path / "run").glob("iter_*"))
+
+
 def test_two_processes_equal_one_with_the_doubled_batch(tmp_path):
     for at in range(3):  # so that the processes count different numbers of labels
         mask = np.array(Image.open(f"masks/{at}.png"))

@@ -40,7 +40,7 @@ def relu(name, bottom):
 
 def seeded(nets, text, **options):
     done = prepare(nets.prototxt(text), None, Options(init_missing=True, **options))
-    return next(InputMaker(done, Wiring(done.tree.graph)).seeded())[1]
+    return next(InputMaker(done, Wiring(done.tree.graph), done.recipe).seeded())[1]
 
 
 @pytest.mark.parametrize(

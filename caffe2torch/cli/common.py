@@ -28,7 +28,7 @@ def _losses(_: object, __: object, texts: tuple[str, ...]) -> dict[str, float]:
     return {name: click.FLOAT(weight or 1) for name, _, weight in pairs}
 
 
-def _adding(*parameters: Callable[[Any], Any]) -> Callable[[CommandT], CommandT]:
+def adding(*parameters: Callable[[Any], Any]) -> Callable[[CommandT], CommandT]:
     def add(command: CommandT) -> CommandT:
         for parameter in reversed(parameters):
             command = parameter(command)
@@ -38,7 +38,7 @@ def _adding(*parameters: Callable[[Any], Any]) -> Callable[[CommandT], CommandT]
 
 
 # The fields of `Options` that training takes too.
-training_options = _adding(
+training_options = adding(
     click.option(
         "--input-shape",
         "input_shapes",
@@ -101,7 +101,7 @@ training_options = _adding(
 )
 
 # PROTOTXT, WEIGHTS, and one option for each field of `Options`.
-net_parameters = _adding(
+net_parameters = adding(
     click.argument("prototxt", type=PATH),
     click.argument("weights", type=PATH, required=False),
     click.option(

@@ -6,11 +6,14 @@ from typing import Any
 import click
 
 from caffe2torch.cli.common import PATH, net_parameters
+from caffe2torch.cli.picture_flags import pixel_options, size_option
 from caffe2torch.options import Options
 
 
 @click.command()
 @net_parameters
+@pixel_options
+@size_option
 @click.option(
     "-o", "folder", type=PATH, help="The folder to write.  [default: PROTOTXT's stem]"
 )

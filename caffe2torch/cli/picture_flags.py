@@ -2,7 +2,7 @@
 
 import click
 
-from caffe2torch.cli.common import PATH, _adding
+from caffe2torch.cli.common import PATH, adding
 from caffe2torch.picture_options import ORIGINAL
 
 
@@ -17,7 +17,7 @@ def numbers(_: object, __: object, text: str | None) -> list[float] | None:
         raise click.BadParameter(f"cannot read {text!r} as numbers") from None
 
 
-def _number(context: object, parameter: object, text: str | None) -> float | None:
+def number(context: object, parameter: object, text: str | None) -> float | None:
     values = numbers(context, parameter, text)
     if values and len(values) > 1:
         raise click.BadParameter("it takes one number")
@@ -31,8 +31,8 @@ def _size(_: object, __: object, text: str | None) -> list[int] | str | None:
     return sides * 2 if len(sides) == 1 else sides
 
 
-# One option for each field of `PictureOptions`.
-picture_parameters = _adding(
+# With `size_option`, one for each field of `PictureOptions`.
+pixel_options = adding(
     click.option(
         "--preset",
         metavar="NAME",
@@ -47,14 +47,14 @@ picture_parameters = _adding(
     click.option(
         "--scale",
         metavar="NUMBER",
-        callback=_number,
+        callback=number,
         help="Then multiply by this, such as 1/255.",
     ),
     click.option("--rgb/--bgr", default=None, help="The net's order of channels."),
-    click.option(
-        "--size",
-        metavar=f"HxW|{ORIGINAL}",
-        callback=_size,
-        help="The size at which the net gets pictures.",
-    ),
+)
+size_option = click.option(
+    "--size",
+    metavar=f"HxW|{ORIGINAL}",
+    callback=_size,
+    help="The size at which the net gets pictures.",
 )

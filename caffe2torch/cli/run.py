@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from caffe2torch.cli.common import PATH
-from caffe2torch.cli.picture_flags import numbers, picture_parameters
+from caffe2torch.cli.picture_flags import numbers, pixel_options, size_option
 from caffe2torch.predict.request import Request
 
 MOST_SCALE = 4
@@ -22,7 +22,8 @@ def _scales(context: object, parameter: object, text: str) -> list[float]:
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.argument("pictures", type=PATH, nargs=-1, required=True)
 @click.option("-o", "out", metavar="OUT", type=PATH, help="The folder for the results.")
-@picture_parameters
+@pixel_options
+@size_option
 @click.option(
     "--scales",
     metavar="A,B,...",

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from caffe2torch.emit.model_file import output_kinds
 from caffe2torch.emit.printer import string
 from caffe2torch.errors import dimensions, listing, printable
 from caffe2torch.layers.declared_shapes import hints
@@ -19,8 +18,10 @@ def summary(conversion: Conversion, folder: Path) -> str:
     rows = [("input", f"{v.name} ({dimensions(v.shape)})") for v in graph.inputs]
     rows += [
         ("output", f"{name} ({dimensions(graph.outputs[name].shape)}), {kind}")
-        for name, kind in output_kinds(graph).items()
+        for name, kind in graph.output_kinds().items()
     ]
+    if recipe := conversion.recipe:
+        rows.append(("pictures", recipe.describe()))
     rows += [("dialect", line) for line in dialect.describe()]
     rows += [(label, text) for label, text in _notes(conversion) if text]
     lines = [

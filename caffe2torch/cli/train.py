@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from caffe2torch.cli.common import PATH, training_options
+from caffe2torch.cli.picture_flags import number, numbers
 from caffe2torch.options import Options
 
 _COUNT = click.IntRange(min=1)
@@ -18,10 +19,6 @@ def _paths(_: object, __: object, texts: tuple[str, ...]) -> dict[str, str]:
     if not all(old and new for old, new in rules.items()):
         raise click.BadParameter("it takes the form /their/folder=/your/folder")
     return rules
-
-
-def _numbers(_: object, __: object, text: str | None) -> list[float] | None:
-    return None if text is None else [click.FLOAT(part) for part in text.split(",")]
 
 
 @click.command()
@@ -48,9 +45,11 @@ def _numbers(_: object, __: object, text: str | None) -> list[float] | None:
 @click.option("--test-images", type=PATH, help="Test on this folder of pictures.")
 @click.option("--test-masks", type=PATH, help="Their masks.")
 @click.option(
-    "--mean", metavar="B,G,R", callback=_numbers, help="Subtract this from --images."
+    "--mean", metavar="B,G,R", callback=numbers, help="Subtract this from --images."
 )
-@click.option("--scale", type=float, help="Then multiply them by this.")
+@click.option(
+    "--scale", metavar="NUMBER", callback=number, help="Then multiply them by this."
+)
 @click.option("--mirror", is_flag=True, help="Mirror half of them at random.")
 @click.option(
     "--batch-size", type=_COUNT, help="For each process, in place of the net's."

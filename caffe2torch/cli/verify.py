@@ -9,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 from caffe2torch.cli.common import PATH, net_parameters
+from caffe2torch.cli.picture_flags import pixel_options
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.options import Options
 
@@ -32,6 +33,7 @@ def _print_script(context: click.Context, _: object, asked: bool) -> None:
     help="Run and check this folder's model.py, not a fresh conversion.",
 )
 @click.option("--image", type=PATH, help="A picture, in place of the seeded input.")
+@pixel_options
 @click.option(
     "--against", type=PATH, metavar="NPZ", help="Compare with blobs saved from Caffe."
 )

@@ -88,6 +88,15 @@ def behind_fork_data(layer: Layer, files: Files) -> str | None:
     return None
 
 
+def saved_apart(layer: Layer, files: Files) -> str | None:
+    return "shares its statistics by name, but the caffemodel's copies of them differ"
+
+
+def bottoms(count: int) -> Clue:
+    text = f"has {count} bottoms"
+    return lambda layer, _: text if len(layer.bottoms) == count else None
+
+
 def bare(layer: Layer, files: Files) -> str | None:
     return "has neither fields nor saved blobs to show which fork it is from"
 

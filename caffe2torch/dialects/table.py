@@ -7,18 +7,22 @@ from caffe2torch.dialects import clues
 from caffe2torch.dialects.clues import Clue, blobs, kind, sets
 
 STOCK = "stock"
+SHARED_NORMS = "BatchNorm sharing"
 _SIGMOID_LOSS = "SigmoidCrossEntropyLoss"
 
 # For each dialect, the topics to which its fork gives a meaning of its own. A topic is
-# a layer type or a filler, and a meaning is named after its dialect.
+# a layer type or a part of one, and a meaning is named after its dialect.
 DIALECTS: dict[str, tuple[str, ...]] = {
     "bvlc": (),
-    "pspnet": ("Accuracy", "Exp", "InfogainLoss", _SIGMOID_LOSS, "bilinear filler"),
+    "pspnet": (
+        *("Accuracy", "Exp", "InfogainLoss", "bilinear filler"),
+        *(_SIGMOID_LOSS, SHARED_NORMS),
+    ),
     "hed": ("Crop", _SIGMOID_LOSS),
     "rcf": (_SIGMOID_LOSS,),
     "cpfp": ("Pooling", _SIGMOID_LOSS),
     "msrnet": ("Interp", _SIGMOID_LOSS),
-    "segnet": ("Accuracy", "BN"),
+    "segnet": ("Accuracy", "BN", "SoftmaxWithLoss"),
     "faceboxes": ("PriorBox",),
     "darknet-tiny": ("Pooling",),
     "nvcaffe": ("BatchNorm",),
@@ -47,9 +51,10 @@ _TWO_BLOB_BN = sets("scale_filler", "shift_filler", within="bn_param")
 _DSS = sets("normalize", within="image_data_param")
 _CPFP_LOSS = sets("weight", within="loss_param")
 _CPFP: list[Rule] = [(_CPFP_LOSS, "cpfp"), (kind("add_weight.addWeight"), "cpfp")]
+_SEGNET_LOSS = sets("weight_by_label_freqs", "class_weighting", within="loss_param")
 _SEGNET: list[Rule] = [
     (kind("DenseImageData"), "segnet"),
-    (sets("weight_by_label_freqs", "class_weighting", within="loss_param"), "segnet"),
+    (_SEGNET_LOSS, "segnet"),
     (sets("sample_weights_test", within="dropout_param"), "segnet"),
     (_SEGNET_BN, "segnet"),
 ]
@@ -150,6 +155,30 @@ TOPICS: dict[str, Topic] = {
             (blobs(5), "nvcaffe"),
         ],
         hints=[(clues.nvcaffe_files, "nvcaffe"), (sets(*clues.PRECISIONS), "nvcaffe")],
+    ),
+    # For some months of 2016, Caffe dropped a BatchNorm's three `param` blocks.
+    SHARED_NORMS: Topic(
+        hints=[(kind("Interp", "ImageSegData", "SegAccuracy"), "pspnet")],
+        doubt=clues.saved_apart,
+        choices="--dialect pspnet: DeepLab v2, and Caffe of late 2016 (each its own)\n"
+        "--dialect bvlc: Caffe 1.0 (the last copy serves all)",
+    ),
+    "norm_param": Topic(
+        hints=[
+            (kind("AttPooling", "ReNetLSTM"), "picanet"),
+            (kind("UnPooling", "BN"), "parsenet"),
+        ],
+        origin="ssd",
+    ),
+    "SoftmaxWithLoss": Topic(proofs=[(_SEGNET_LOSS, "segnet")], hints=_SEGNET),
+    "SmoothL1Loss": Topic(
+        proofs=[
+            (sets("smooth_l1_loss_param"), STOCK),
+            (clues.bottoms(4), STOCK),
+            (sets("loss_param"), "rfcn"),
+        ],
+        hints=[(kind("PSROIPooling", "BoxAnnotatorOHEM"), "rfcn")],
+        origin="faster-rcnn",
     ),
     "Pooling": Topic(hints=_CPFP),
     "Accuracy": Topic(hints=[*_SEGNET, *_PSPNET]),

@@ -7,8 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -17,13 +16,13 @@ from caffe2torch.errors import ConversionError, listing, printable
 from caffe2torch.reader.files import open_file
 
 Writer = Callable[[Path], Manifest]
-Parts = Iterable[bytes | memoryview]
-
-_HASHED: dict[Path, str] = {}  # staged files, until their folder's manifest is made
 
 
 def write_folder(folder: Path, fill: Writer, force: bool) -> None:
-    """`fill` writes all but the manifest into the empty folder that it is given."""
+    """`fill` writes all but the manifest into the empty folder that it is given.
+
+    Under "files", the manifest that it returns has the checksums that it knows.
+    """
     try:
         with _unwinding_on_sigterm():
             _write(folder.resolve(), fill, force)
@@ -32,21 +31,6 @@ def write_folder(folder: Path, fill: Writer, force: bool) -> None:
             f"Cannot write {printable(folder)}: {error.strerror or error}. "
             "Make room, or choose another folder with -o."
         ) from None
-
-
-def write_large_file(path: Path, parts: Parts, same_parts: Parts) -> None:
-    """For `fill`. Hashing takes as long as writing, so the two go side by side."""
-
-    def checksum() -> str:
-        digest = hashlib.sha256()
-        for part in same_parts:
-            digest.update(part)
-        return digest.hexdigest()
-
-    with ThreadPoolExecutor(1) as pool, path.open("wb") as file:
-        hashing = pool.submit(checksum)
-        file.writelines(parts)
-    _HASHED[path] = hashing.result()
 
 
 @contextmanager
@@ -67,7 +51,10 @@ def _write(folder: Path, fill: Writer, force: bool) -> None:
         staged = Path(scratch, "new", folder.relative_to(base))
         staged.mkdir(parents=True)
         manifest = fill(staged)
-        manifest["files"] = {p.name: _checksum(p) for p in sorted(staged.iterdir())}
+        manifest["files"] = {
+            path.name: manifest["files"].get(path.name) or _checksum(path)
+            for path in sorted(staged.iterdir())
+        }
         (staged / MANIFEST_FILE).write_bytes(_sealed(manifest))
         if folder == base:
             _replace_files(folder, staged, Path(scratch), force)
@@ -124,7 +111,7 @@ def _untouched_files(folder: Path, present: Collection[str]) -> set[str]:
 
 def _checksum(path: Path) -> str | None:
     try:
-        return _HASHED.pop(path, None) or open_file(path).sha256
+        return open_file(path).sha256
     except ConversionError:  # emptied or unreadable, so not as we left it
         return None
 

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from typing import Any
 
-from caffe2torch.emit.model_file import output_kinds
 from caffe2torch.graph import Node, Value
 from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.net import Layer
@@ -22,7 +21,7 @@ def build_manifest(conversion: Conversion) -> Manifest:
         for layer in node.layers:
             nodes[layer].append(node)
     probes = _probes(tree)
-    kinds = output_kinds(graph)
+    recipe = conversion.recipe
     return {
         "format": FORMAT,
         "class": tree.root.name,
@@ -32,11 +31,8 @@ def build_manifest(conversion: Conversion) -> Manifest:
         "phase": conversion.options.phase,
         "options": conversion.options.record(),
         "dialect": conversion.dialect.record(),
-        "inputs": {value.name: {"shape": value.shape} for value in graph.inputs},
-        "outputs": {
-            name: {"shape": value.shape, "kind": kinds[name]}
-            for name, value in graph.outputs.items()
-        },
+        **conversion.ports.record(),
+        "preprocessing": recipe.record() if recipe else None,
         **(
             {"criterion": _criterion(scorer)}
             if (scorer := conversion.criterion)

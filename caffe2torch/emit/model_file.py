@@ -9,12 +9,13 @@ from caffe2torch.emit import printer
 from caffe2torch.emit.classes import block_class, model_class
 from caffe2torch.emit.printer import INDENT
 from caffe2torch.emit.source import source_file
-from caffe2torch.graph import Graph, Value, makers_of
+from caffe2torch.graph import BOXES, Graph, Value
 from caffe2torch.pipeline import Conversion
 from caffe2torch.structure.groups import nodes_in
 from caffe2torch.training.objective import downstream
 
 WEIGHTS_FILE = "weights.safetensors"
+_ROWS = "(1, 1, K, 7), rows of image, class, score and corners in 0..1"
 
 _LOAD = '''\
 def load(weights: str | Path | None = None) -> {name}:
@@ -73,8 +74,11 @@ def _interface(conversion: Conversion) -> Iterator[str]:
         yield f"{INDENT}{value.name}: {_shape(value, graph)}"
     yield ""
     yield "Output:" if len(graph.outputs) == 1 else "Outputs, as a dict:"
-    for name, kind in output_kinds(graph).items():
-        yield f"{INDENT}{name}: {_shape(graph.outputs[name], graph)}, {kind}"
+    for name, kind in graph.output_kinds().items():
+        held = (
+            _ROWS if kind == BOXES else f"{_shape(graph.outputs[name], graph)}, {kind}"
+        )
+        yield f"{INDENT}{name}: {held}"
 
 
 def _shape(value: Value, graph: Graph) -> str:
@@ -82,17 +86,3 @@ def _shape(value: Value, graph: Graph) -> str:
     if graph.inputs and value.shape and value.shape[:1] == graph.inputs[0].shape[:1]:
         sizes[0] = "N"
     return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
-
-
-def output_kinds(graph: Graph) -> dict[str, str]:
-    """What each output holds: "logits", "probabilities", "a loss", and so on."""
-    makers = makers_of(graph.nodes)
-    kinds = {"probability": "probabilities", "loss": "a loss", "metric": "a metric"}
-    kinds.update(dict.fromkeys(("conv", "linear", "add"), "logits"))
-    found = {}
-    for name, value in graph.outputs.items():
-        node = makers.get(value)
-        while node and node.role in ("resize", "reshape", "pool", "dropout", "check"):
-            node = makers.get(node.inputs[0])
-        found[name] = kinds.get(node.role if node else "", "activations")
-    return found

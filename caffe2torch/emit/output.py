@@ -6,6 +6,7 @@ from caffe2torch.emit.folder import write_folder
 from caffe2torch.emit.losses_file import losses_source
 from caffe2torch.emit.manifest import Manifest, build_manifest
 from caffe2torch.emit.model_file import WEIGHTS_FILE, model_source
+from caffe2torch.emit.preprocess_file import write_preprocess
 from caffe2torch.emit.solver_file import solver_source
 from caffe2torch.emit.weights_file import write_weights
 from caffe2torch.pipeline import Conversion
@@ -27,9 +28,12 @@ def write_conversion(
     conversion: Conversion, folder: Path, force: bool, solver: SolverSpec | None = None
 ) -> None:
     def fill(staged: Path) -> Manifest:
-        write_weights(conversion.tree, staged / WEIGHTS_FILE)
+        checksum = write_weights(conversion.tree, staged / WEIGHTS_FILE)
         for name, text in sources(conversion, solver).items():
             (staged / name).write_bytes(text.encode())
-        return build_manifest(conversion)
+        manifest = build_manifest(conversion)
+        if recipe := conversion.recipe:
+            write_preprocess(recipe, conversion.tree.root.name, staged)
+        return {**manifest, "files": {WEIGHTS_FILE: checksum}}
 
     write_folder(folder, fill, force)

@@ -6,22 +6,10 @@ import numpy as np
 
 from caffe2torch.code import Name, call, method
 from caffe2torch.emit import printer
-from caffe2torch.emit.manifest import Manifest
 from caffe2torch.emit.source import source_file
-from caffe2torch.pipeline import Conversion
-from caffe2torch.recipes.choosing import recipe_for
-from caffe2torch.recipes.ports import Ports
 from caffe2torch.recipes.recipe import MEAN_FILE, Recipe
 
 PREPROCESS_FILE = "preprocess.py"
-
-
-def recipe_of(conversion: Conversion, manifest: Manifest) -> Recipe | None:
-    ports, options = Ports(manifest), conversion.options
-    recipe = recipe_for(conversion.net.layers, ports, options)
-    if recipe and options.preset and options.phase == "test":
-        ports.shown_by(recipe)  # a preset for some other net is refused now
-    return recipe
 
 
 def preprocess_source(recipe: Recipe, model_name: str) -> str:

@@ -1,12 +1,13 @@
 """The state dict, as arrays and as a safetensors file."""
 
+import hashlib
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from caffe2torch.emit.folder import write_large_file
 from caffe2torch.graph import Weight
 from caffe2torch.layers.blobs import check_finite
 from caffe2torch.reader.caffemodel import Array
@@ -22,10 +23,23 @@ def state_arrays(tree: Tree) -> dict[str, Array]:
     return arrays
 
 
-def write_weights(tree: Tree, path: Path) -> None:
-    """In parts, where safetensors itself would want every array whole in memory."""
+def write_weights(tree: Tree, path: Path) -> str:
+    """Write in parts, where safetensors itself would copy every array to the heap.
+
+    Returns the file's SHA-256, which takes as long as the writing, so runs beside it.
+    """
     weights = dict(sorted(tree.weights.items()))
-    write_large_file(path, _content(weights, checked=True), _content(weights))
+
+    def checksum() -> str:
+        digest = hashlib.sha256()
+        for part in _content(weights):
+            digest.update(part)
+        return digest.hexdigest()
+
+    with ThreadPoolExecutor(1) as pool, path.open("wb") as file:
+        hashing = pool.submit(checksum)
+        file.writelines(_content(weights, checked=True))
+    return hashing.result()
 
 
 def _content(

@@ -44,7 +44,8 @@ def detection_output(layer: LayerContext, *bottoms: Value) -> Value:
         use_variance=not p.variance_encoded_in_target,
         objectness_threshold=shortest(p.objectness_score),
     )
-    return layer.module(detect, *bottoms, shape=(1, 1, max(p.keep_top_k, 1), 7))
+    shape = (1, 1, max(p.keep_top_k, 1), 7)
+    return layer.module(detect, *bottoms, shape=shape, role="boxes")
 
 
 def _check_priors(layer: LayerContext, priors: Value, x: Value, width: int) -> None:
@@ -114,4 +115,4 @@ def yolov3_detection_output(layer: LayerContext, first: Value, *rest: Value) -> 
         shortest(p.confidence_threshold),
         shortest(p.nms_threshold),
     )
-    return layer.module(detect, *maps, shape=(1, 1, 1, 7))
+    return layer.module(detect, *maps, shape=(1, 1, 1, 7), role="boxes")

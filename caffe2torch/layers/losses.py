@@ -20,7 +20,6 @@ _SIGMOID_FORKS: dict[str, tuple[tuple[float, float], dict[str, bool]]] = {
     "rcf": ((1.1, 1), {"balanced": True}),
     "msrnet": ((1, 10), {}),
 }
-_RFCN_LAYERS = ("PSROIPooling", "BoxAnnotatorOHEM")
 
 
 def _loss(layer: LayerContext, loss: Module, *bottoms: Value, **details: Any) -> Value:
@@ -70,8 +69,8 @@ def softmax_with_loss(layer: LayerContext, scores: Value, labels: Value) -> Valu
     p = layer.fields.loss_param
     axis = check_labels(layer, scores, labels, layer.fields.softmax_param.axis)
     # SegNet's line of forks goes by `normalize` alone.
-    is_segnet = p.has("weight_by_label_freqs") or p.has("class_weighting")
-    divisor = _normalization(layer, "VALID", newer=not is_segnet)
+    meaning = layer.dialect.meaning("SoftmaxWithLoss", layer.source)
+    divisor = _normalization(layer, "VALID", newer=meaning == STOCK)
     loss = module("SoftmaxLoss", p.get("ignore_label"), divisor, axis)
     weights = p.class_weighting
     if p.weight_by_label_freqs:
@@ -208,11 +207,7 @@ def smooth_l1_loss(
     sigma = layer.fields.smooth_l1_loss_param.sigma
     if not 1e-18 < abs(sigma) < 1e18:
         raise layer.error(f"cannot square a sigma of {sigma}. Use 1 or 3, say.")
-    is_faster_rcnn = outside or layer.fields.has("smooth_l1_loss_param")
-    is_rfcn = not is_faster_rcnn and (
-        layer.fields.has("loss_param")
-        or any(other.type in _RFCN_LAYERS for other in layer.net.layers)
-    )
+    is_rfcn = layer.dialect.meaning("SmoothL1Loss", layer.source) == "rfcn"
     layer.fields.loss_param.ignore("ignore_label")
     mode = _normalization(layer, "VALID")
     per_position = is_rfcn and mode != "batch_size" and len(a.shape) > 2

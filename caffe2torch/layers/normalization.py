@@ -37,9 +37,8 @@ def normalize(layer: LayerContext, x: Value) -> Value:
     p = layer.fields.norm_param
     layer.expect_rank(x, 2, 3, 4)
     stated = all(map(p.has, ("across_spatial", "channel_shared", "eps")))
-    types = {other.type for other in layer.net.layers}
-    picanet = bool(types & {"AttPooling", "ReNetLSTM"})
-    if picanet and not stated:
+    fork = layer.dialect.meaning("norm_param")
+    if fork == "picanet" and not stated:
         raise layer.error(
             "leaves fields to defaults that differ between PiCANet's Caffe and SSD's. "
             "State across_spatial, channel_shared and eps in its norm_param: PiCANet's "
@@ -48,7 +47,7 @@ def normalize(layer: LayerContext, x: Value) -> Value:
     channels = 1 if p.channel_shared else x.shape[1]
     scale = layer.weight([channels], p.get("scale_filler"), fill=1)
     # Unless told, the scale learns in SSD and PiCANet, but not in ParseNet and DGRL.
-    if p.get("fix_scale", not picanet and bool(types & {"UnPooling", "BN"})):
+    if p.get("fix_scale", fork == "parsenet"):
         scale = replace(scale, lr_mult=0.0)
     norm = module("L2Norm", channels, p.across_spatial, p.eps)
     return layer.module(norm, x, weights={"weight": scale})

@@ -4,7 +4,7 @@ import math
 
 from caffe2torch.code import Expr, Index, call, method
 from caffe2torch.errors import dimensions
-from caffe2torch.graph import Value, module
+from caffe2torch.graph import Role, Value, module
 from caffe2torch.layers.arithmetic import linear
 from caffe2torch.layers.bottoms import refuse_in_place
 from caffe2torch.layers.context import LayerContext
@@ -41,7 +41,9 @@ def arg_max(layer: LayerContext, x: Value) -> Value:
         largest = module("FlatArgMax", p.top_k, p.out_max_val)
     if not 1 <= p.top_k <= choices:
         raise layer.error(f"needs a top_k from 1 to {choices}, not {p.top_k}.")
-    return layer.module(largest, x, shape=shape)
+    names_classes = p.has("axis") and (axis, p.top_k, p.out_max_val) == (1, 1, False)
+    role: Role = "argmax" if names_classes else "layer"
+    return layer.module(largest, x, shape=shape, role=role)
 
 
 @converts("Filter")

@@ -7,6 +7,7 @@ import numpy as np
 
 from caffe2torch.graph import Graph, Node, Value, makers_of, module
 from caffe2torch.passes.folding import derived
+from caffe2torch.passes.sizes import is_fixed_interp
 
 
 def convolve_bins_before_resizing(graph: Graph) -> Graph:
@@ -47,9 +48,8 @@ def _keeps_size(conv: Node) -> bool:
 
 
 def _resizes_bins(node: Node) -> bool:
-    aligned = node.is_module("nn.Upsample") and node.arguments["align_corners"]
     return bool(
-        ((aligned and node.fixes_size) or node.is_module("InterpLike"))
+        (is_fixed_interp(node) or node.is_module("InterpLike"))
         and 4 * math.prod(node.inputs[0].shape[2:])
         <= math.prod(node.outputs[0].shape[2:])
     )

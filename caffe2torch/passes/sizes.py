@@ -2,45 +2,46 @@
 
 from dataclasses import replace
 
-from caffe2torch.graph import Graph, Node, Value, makers_of, module, readers_of
+from caffe2torch.graph import Graph, Module, Node, Value, makers_of, module, readers_of
+
+_PER_BIN = ("conv", "norm", "scale", "activation", "dropout")
 
 
 def free_pyramids(graph: Graph) -> Graph:
     """x -> pool -> ... -> resize(x's declared size) now follows x's actual size."""
     makers, private = makers_of(graph.nodes), graph.private_values()
     changes: dict[Node, list[Node]] = {}
-    for resize in graph.nodes:
-        if not (resize.role == "resize" and resize.fixes_size):
+    for resize in filter(is_fixed_interp, graph.nodes):
+        bins, size = resize.inputs[0], resize.outputs[0].shape[2:]
+        pool = makers.get(bins)
+        while pool and pool.role in _PER_BIN and len(pool.inputs) == 1:
+            pool = makers.get(pool.inputs[0])
+        if not pool or pool.role != "pool" or pool.outputs[0] not in private:
             continue
-        bins = resize.inputs[0].shape[2:]
-        pool = makers.get(resize.inputs[0])
-        while pool and pool.role in ("conv", "norm", "scale", "activation", "dropout"):
-            same_size = pool.inputs[0].shape[2:] == bins and len(pool.inputs) == 1
-            pool = makers.get(pool.inputs[0]) if same_size else None
-        if not (pool and pool.role == "pool" and pool.outputs[0] in private):
+        if pool.inputs[0].shape[2:] != size:
             continue
-        source, size = pool.inputs[0], resize.outputs[0].shape[2:]
-        if source.shape[2:] != size:
-            continue
-        if not pool.fixes_size:
-            kernel = pool.arguments["kernel_size"]
-            kernel = kernel if isinstance(kernel, tuple) else (kernel, kernel)
-            tiles = tuple(-(-n // k) for n, k in zip(size, kernel, strict=True))
-            tiled = pool.arguments["stride"] is None or kernel == size
-            if not pool.is_module("nn.AvgPool2d") or pool.arguments["padding"]:
-                continue
-            if not tiled or tiles != bins:
-                continue
-            changes[pool] = [
-                replace(pool, module=module("ScaledAvgPool", kernel, size))
-            ]
-        inputs = (resize.inputs[0], source)
-        changes[resize] = [
-            replace(
-                resize, module=module("InterpLike"), inputs=inputs, fixes_size=False
-            )
-        ]
+        if pool.is_module("nn.AvgPool2d") and (scaled := _scaled_pool(pool)):
+            changes[pool] = [replace(pool, module=scaled)]
+        # Any other pool keeps its windows, and gives more bins on a larger map.
+        like = replace(resize, module=module("InterpLike"), fixes_size=False)
+        changes[resize] = [replace(like, inputs=(bins, pool.inputs[0]))]
     return graph.replacing(changes)
+
+
+def is_fixed_interp(node: Node) -> bool:
+    aligned = node.is_module("nn.Upsample") and node.arguments["align_corners"]
+    return bool(aligned and node.fixes_size)
+
+
+def _scaled_pool(pool: Node) -> Module | None:
+    """The same bins at the declared size, if they tile the map."""
+    kernel, size = pool.arguments["kernel_size"], pool.inputs[0].shape[2:]
+    kernel = kernel if isinstance(kernel, tuple) else (kernel, kernel)
+    tiles = tuple(-(-n // k) for n, k in zip(size, kernel, strict=True))
+    abut = pool.arguments["stride"] is None or kernel == size
+    if abut and not pool.arguments["padding"] and tiles == pool.outputs[0].shape[2:]:
+        return module("ScaledAvgPool", kernel, size)
+    return None
 
 
 def check_fixed_sizes(graph: Graph) -> Graph:

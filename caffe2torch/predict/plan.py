@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 from caffe2torch.converted import load_preprocessing, reading_manifest
 from caffe2torch.errors import ConversionError, dimensions, listing
+from caffe2torch.graph import CLASS_NUMBERS
 from caffe2torch.predict.files import ARRAYS, JSON, OVERLAY, PICTURE
 from caffe2torch.predict.request import Request
 from caffe2torch.reader.files import open_file
-from caffe2torch.recipes.ports import CLASS_NUMBERS, Output, Ports, Task
+from caffe2torch.recipes.ports import Output, Ports, Task
 from caffe2torch.recipes.recipe import HOW_TO_TELL, Recipe
 from caffe2torch.runtime.preprocessing import Preprocessing
 
@@ -59,7 +60,7 @@ class Plan:
 
 def make_plan(request: Request) -> Plan:
     with reading_manifest(request.folder) as manifest:
-        ports = Ports(manifest)
+        ports = Ports.of_manifest(manifest)
     recipe, steps = load_preprocessing(request.folder, request)
     if not recipe.is_known:
         raise ConversionError(

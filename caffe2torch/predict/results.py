@@ -13,12 +13,12 @@ from PIL import Image
 from torch import Tensor
 
 from caffe2torch.errors import ConversionError, printable
+from caffe2torch.graph import CLASS_NUMBERS
 from caffe2torch.pictures import Pixels
 from caffe2torch.predict import drawing, maps, scores
 from caffe2torch.predict.engine import Blobs
 from caffe2torch.predict.files import ARRAYS, JSON, OVERLAY, PICTURE, Job, whole_file
 from caffe2torch.predict.plan import Plan
-from caffe2torch.recipes.ports import CLASS_NUMBERS
 
 TOP = 5
 WORTH_DRAWING = 0.5

@@ -64,11 +64,26 @@ class SavedWeights:
         positions = saved.positions or range(len(saved.blobs))
         for index, blob in zip(positions, saved.blobs, strict=True):
             with np.errstate(all="ignore"):  # infinities are refused later
-                self.blobs[slot(layer, index)] = blob.astype("<f4", copy=False)
+                own = self.blobs[layer.key, index] = blob.astype("<f4", copy=False)
+            self.blobs[slot(layer, index)] = own
         self.counts[layer] = positions[-1] + 1
         if saved.positions:  # HDF5 leaves a shared blob out of all but its owner
             while isinstance(slot(layer, self.counts[layer]), str):
                 self.counts[layer] += 1
+
+    def norms_saved_apart(self) -> list[Layer]:
+        """BatchNorm layers whose saved statistics lose to those of a shared name."""
+        return [
+            layer
+            for layer in self.counts
+            if layer.type == "BatchNorm"
+            and len(layer.fields.entries.get("param", ())) == 3
+            and any(
+                (own := self.blobs.get((layer.key, index), used)) is not used
+                and not np.array_equal(own, used)
+                for index, used in enumerate(self.of(layer))
+            )
+        ]
 
     def of(self, layer: Layer) -> list[Array]:
         """A layer's blobs, in the shapes in which they were saved."""

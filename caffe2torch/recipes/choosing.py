@@ -1,13 +1,12 @@
 """Settles a recipe: the user's word first, then a preset, then the prototxt."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from caffe2torch.errors import ConversionError, dimensions
+from caffe2torch.options import Options
 from caffe2torch.picture_options import ORIGINAL, PictureOptions
 from caffe2torch.reader.files import open_file
-from caffe2torch.reader.layer import Layer
 from caffe2torch.reader.net import Net
 from caffe2torch.recipes.means import central, read_mean
 from caffe2torch.recipes.ports import Ports
@@ -24,23 +23,25 @@ def outputs_for_preset(net: Net, name: str) -> list[str]:
     return [*own, *inner] if inner else []
 
 
-def recipe_for(
-    layers: Iterable[Layer], ports: Ports, asked: PictureOptions
-) -> Recipe | None:
+def recipe_for(net: Net, ports: Ports, asked: Options) -> Recipe | None:
     """The recipe of a conversion. A net that takes no picture has none."""
     if not (ports.pictures or asked.picture_flags):
         return None
     channels = ports.picture_shape[1]
-    makers = {top.name: one for one in layers if not one.bottoms for top in one.tops}
-    own = replace(own_recipe(makers[ports.pictures[0]], ports), grey=channels == 1)
+    makers = {top.name: x for x in net.layers if not x.bottoms for top in x.tops}
+    own = own_recipe(makers[ports.pictures[0]], ports, asked.any_size)
+    own = replace(own, grey=channels == 1)
     try:
-        return settled(own, ports, asked)
+        recipe = settled(own, ports, asked)
     except ConversionError:
         if asked.picture_flags:
             raise
         # Nobody asked for preprocessing, so it must not stop the conversion.
         doubt = "the prototxt's mean does not fit the input"
-        return settled(replace(own, mean=Recipe.mean, doubt=doubt), ports, asked)
+        recipe = settled(replace(own, mean=Recipe.mean, doubt=doubt), ports, asked)
+    if asked.preset and asked.phase == "test":
+        ports.shown_by(recipe)  # a preset for some other net is refused now
+    return recipe
 
 
 def settled(recipe: Recipe, ports: Ports, asked: PictureOptions) -> Recipe:

@@ -1,16 +1,15 @@
-"""What a converted model takes and gives, as its manifest tells it."""
+"""What a converted model takes and gives."""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from caffe2torch.errors import ConversionError, did_you_mean, dimensions, listing
+from caffe2torch.graph import BOXES, CLASS_NUMBERS, Graph, Shape
 from caffe2torch.recipes.recipe import Recipe
 
 Task = Literal["map", "segmentation", "classes", "boxes"]
-
-BOXES = "boxes"
-CLASS_NUMBERS = "class numbers"
 
 
 class Output(NamedTuple):
@@ -37,25 +36,54 @@ class Output(NamedTuple):
         return self.task in ("map", "segmentation")
 
 
+@dataclass(frozen=True)
 class Ports:
-    def __init__(self, manifest: Mapping[str, Any]) -> None:
-        self.inputs = {
-            str(name): tuple(map(int, entry["shape"]))
-            for name, entry in manifest["inputs"].items()
-        }
-        self.outputs = {
-            str(name): Output(name, tuple(map(int, entry["shape"])), str(entry["kind"]))
-            for name, entry in manifest["outputs"].items()
-        }
+    inputs: dict[str, Shape]
+    outputs: dict[str, Output]
+    places: dict[str, int]  # of every blob's last value, in running order
+    fixed_size: bool
+
+    @classmethod
+    def of_graph(cls, graph: Graph) -> "Ports":
+        tops = (top for layer in graph.tops for top in layer.tops)
+        return cls(
+            {value.name: value.shape for value in graph.inputs},
+            {
+                name: Output(name, graph.outputs[name].shape, kind)
+                for name, kind in graph.output_kinds().items()
+            },
+            {top.name: at for at, top in enumerate(tops)},
+            any(node.is_module("ExpectSize", "FlattenTo") for node in graph.nodes),
+        )
+
+    @classmethod
+    def of_manifest(cls, manifest: Mapping[str, Any]) -> "Ports":
         tops = (top for layer in manifest["layers"].values() for top in layer["tops"])
-        self.places = {top["blob"]: at for at, top in enumerate(tops)}
-        self.fixed_size = bool(manifest.get("fixed_size"))
-        self.any_size = bool(manifest["options"].get("any_size"))
-        self.pictures = [
-            name
-            for name, shape in self.inputs.items()
-            if len(shape) == 4 and shape[1] in (1, 3)
-        ]
+        return cls(
+            {k: tuple(map(int, x["shape"])) for k, x in manifest["inputs"].items()},
+            {
+                name: Output(name, tuple(map(int, x["shape"])), str(x["kind"]))
+                for name, x in manifest["outputs"].items()
+            },
+            {top["blob"]: at for at, top in enumerate(tops)},
+            bool(manifest["fixed_size"]),
+        )
+
+    def record(self) -> dict[str, Any]:
+        """Its part of the manifest."""
+        return {
+            "inputs": {name: {"shape": shape} for name, shape in self.inputs.items()},
+            "outputs": {
+                name: {"shape": shape, "kind": kind}
+                for name, shape, kind in self.outputs.values()
+            },
+            "fixed_size": self.fixed_size,
+        }
+
+    @property
+    def pictures(self) -> list[str]:
+        """The inputs that could take one."""
+        return [k for k, x in self.inputs.items() if len(x) == 4 and x[1] in (1, 3)]
 
     @property
     def picture_shape(self) -> tuple[int, ...]:

@@ -21,14 +21,14 @@ _FOR_TRAINING = (
 _OLD_BLOCKS = ("data_param", "image_data_param", "window_data_param")
 
 
-def own_recipe(layer: Layer, ports: Ports) -> Recipe:
+def own_recipe(layer: Layer, ports: Ports, any_size: bool) -> Recipe:
     """`layer` makes the input that takes the picture."""
     height, width = ports.picture_shape[2:]
     main = ports.main_output
     dense = bool(main and main.is_dense)
     p = layer.fields.transform_param
     reads_pictures = layer.kind == DATA and layer.type not in _PREPARED
-    free = ports.any_size or (reads_pictures and 0 in hints(layer)[0].shape[2:])
+    free = any_size or (reads_pictures and 0 in hints(layer)[0].shape[2:])
     recipe = Recipe(size=None if dense and free else (height, width))
     if not (reads_pictures or layer.fields.has("transform_param")):
         return recipe

@@ -1,5 +1,7 @@
 """Products with one learned matrix."""
 
+import math
+
 import numpy as np
 
 from caffe2torch.reader.caffemodel import Array
@@ -9,7 +11,7 @@ from caffe2torch.reference.forward import Context, computes
 @computes("InnerProduct")
 def inner_product(layer: Context, x: Array) -> Array:
     p = layer.fields.inner_product_param
-    rows = x.reshape(*x.shape[: p.axis], -1)
+    rows = x.reshape(*x.shape[: p.axis], math.prod(x.shape[p.axis :]))  # maybe no rows
     if p.transpose:
         y: Array = rows @ layer.blobs[0].reshape(-1, p.num_output)
     else:

@@ -11,10 +11,12 @@ from caffe2torch.reference.forward import Context, computes
 from caffe2torch.reference.labels import check_range, labelled_rows
 
 
-def divisor(p: Message, default: str, valid: int, full: int, batch: int) -> int:
+def divisor(
+    p: Message, default: str, valid: int, full: int, batch: int, newer: bool = True
+) -> int:
     if p.has("normalize"):
         default = "VALID" if p.normalize else "BATCH_SIZE"
-    if not (p.has("weight_by_label_freqs") or p.has("class_weighting")):
+    if newer:
         default = p.get("normalization", default)
     sizes = {"VALID": valid, "FULL": full, "BATCH_SIZE": batch, "NONE": 1}
     return max(1, sizes[default])
@@ -43,7 +45,8 @@ def softmax_with_loss(layer: Context, scores: Array, labels: Array) -> Array:
     if deeplab:
         return np.full((1, 1, 1, 1), total / weights[kept].sum())
     batch = int(np.prod(scores.shape[:axis]))
-    return np.asarray(total / divisor(p, "VALID", len(kept), labels.size, batch))
+    newer = layer.dialect.meaning("SoftmaxWithLoss", layer.source) == STOCK
+    return np.asarray(total / divisor(p, "VALID", len(kept), labels.size, batch, newer))
 
 
 @computes("SigmoidCrossEntropyLoss")
@@ -149,11 +152,6 @@ def smooth_l1_loss(layer: Context, a: Array, b: Array, *weights: Array) -> Array
     d = np.abs(inside * (_rows(a) - _rows(b)))
     total = (outside * np.where(d < 1 / s, s * d**2 / 2, d - 0.5 / s)).sum()
     positions = len(a)
-    if len(weights) < 2 and not layer.fields.has("smooth_l1_loss_param"):
-        types = {other.type for other in layer.dialect.net.layers}
-        if layer.fields.has("loss_param") or types & {
-            "PSROIPooling",
-            "BoxAnnotatorOHEM",
-        }:
-            positions *= int(np.prod(a.shape[2:]))  # R-FCN's form
+    if layer.dialect.meaning("SmoothL1Loss", layer.source) == "rfcn":
+        positions *= int(np.prod(a.shape[2:]))
     return np.asarray(total / divisor(p, "VALID", positions, positions, len(a)))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import sys
 import time
 from collections import deque
@@ -102,8 +103,11 @@ class Progress(ExitStack):
     def say(self, text: str) -> None:
         if self.live:
             self.live.console.print(Text(text), soft_wrap=True)
-        else:
+            return
+        try:
             print(text, flush=True)
+        except BrokenPipeError:  # Ctrl-C ends `tee` too, before the snapshot is taken
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     def advance(self, iteration: int, rate: float, terms: Figures) -> None:
         """The terms are shown as their means over the last `window` iterations."""

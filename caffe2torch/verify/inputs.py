@@ -1,12 +1,11 @@
 """Inputs that are valid for every layer that reads them, and realistic in range."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.graph import Shape
@@ -14,8 +13,10 @@ from caffe2torch.layers.blobs import BlobSupply
 from caffe2torch.layers.build import build_graph
 from caffe2torch.pictures import read_picture
 from caffe2torch.pipeline import Conversion
-from caffe2torch.reader.caffemodel import Array, read_blob
-from caffe2torch.reader.net import Blob, Layer
+from caffe2torch.reader.caffemodel import Array
+from caffe2torch.reader.net import Blob
+from caffe2torch.recipes.recipe import Recipe
+from caffe2torch.runtime.preprocessing import Preprocessing
 from caffe2torch.verify.special_inputs import special_input
 from caffe2torch.verify.wiring import Wiring
 
@@ -28,8 +29,11 @@ SMALL = 100_000  # values; an input below this keeps its batch
 class InputMaker:
     """Seeded pictures for a net, and whatever else it takes."""
 
-    def __init__(self, conversion: Conversion, wiring: Wiring) -> None:
+    def __init__(
+        self, conversion: Conversion, wiring: Wiring, recipe: Recipe | None
+    ) -> None:
         self.wiring = wiring = _with_small_batch(conversion, wiring)
+        self.recipe = recipe if recipe and recipe.is_known else None
         random = np.random.RandomState(0)
         drawn = {
             blob: special_input(blob, wiring, conversion.weights, random)
@@ -37,68 +41,58 @@ class InputMaker:
         }
         self.special = {b.name: x for b, x in drawn.items() if x is not None}
         self.pictures = [blob for blob, x in drawn.items() if x is None]
+        self.fitting = [b for b in self.pictures if b.name in conversion.ports.pictures]
 
     def seeded(self) -> Iterator[tuple[str, dict[str, Array]]]:
         """Whole sets of inputs to choose from, each with its description."""
         random = np.random.RandomState(1)
         textures = {b: _texture(self.wiring.shapes[b], random) for b in self.pictures}
-        if any(self.wiring.makers[b].fields.has("transform_param") for b in textures):
-            pixels = {
-                blob.name: _transformed(255 * x, self.wiring.makers[blob])
-                for blob, x in textures.items()
-            }
-            yield "seeded pixels, as transform_param says", {**self.special, **pixels}
-        for low, high in RANGES:
-            scaled = {
+
+        def scaled(low: int, high: int) -> dict[str, Array]:
+            return self.special | {
                 blob.name: np.asarray(low + (high - low) * x, np.float32)
                 for blob, x in textures.items()
             }
-            span = f" from {low} to {high}" if textures else ""
-            yield f"seeded values{span}", {**self.special, **scaled}
 
-    def with_picture(self, path: Path) -> dict[str, Array]:
+        if self.recipe and self.fitting:
+            inputs = scaled(*RANGES[0])
+            for blob in self.fitting:
+                pixels = 255 * textures[blob].transpose(0, 2, 3, 1)
+                coloured = np.broadcast_to(pixels, (*pixels.shape[:3], 3))
+                inputs[blob.name] = self._prepared(coloured, blob)
+            yield "seeded pictures, preprocessed", inputs
+        for low, high in RANGES:
+            span = f" from {low} to {high}" if textures else ""
+            yield f"seeded values{span}", scaled(low, high)
+
+    def with_picture(self, path: Path) -> tuple[str, dict[str, Array]]:
         """The seeded inputs, with a picture in each one that can take it."""
         inputs, shapes = next(self.seeded())[1], self.wiring.shapes
-        fitting = [
-            b for b in self.pictures if len(shapes[b]) == 4 and shapes[b][1] in (1, 3)
-        ]
-        if not fitting:
+        if not self.fitting:
             taken = ", ".join(dimensions(shapes[b]) for b in self.wiring.inputs)
             raise ConversionError(
                 f"--image needs an input with 1 or 3 channels, but the net takes "
                 f"{taken or 'none'}. Leave it out, or give the inputs with --against."
             )
-        for blob in fitting:
-            inputs[blob.name] = _picture(path, shapes[blob], self.wiring.makers[blob])
-        return inputs
+        picture = read_picture(path)
+        for blob in self.fitting:
+            # Every other one is mirrored, or batch statistics could have no spread.
+            turns = (-1 if at % 2 else 1 for at in range(shapes[blob][0]))
+            inputs[blob.name] = self._prepared((picture[:, ::n] for n in turns), blob)
+        return f"{path}, {'preprocessed' if self.recipe else 'as plain BGR'}", inputs
 
-
-def _picture(path: Path, shape: Shape, layer: Layer) -> Array:
-    """BGR or grey in 0..255 at the declared size, then the layer's mean and scale."""
-    batch, channels, height, width = shape
-    picture = Image.fromarray(read_picture(path)).convert(
-        "RGB" if channels > 1 else "L"
-    )
-    picture = picture.resize((width, height), Image.Resampling.BILINEAR)
-    planes = np.atleast_3d(np.array(picture)).transpose(2, 0, 1)[::-1]
-    # Every other one is mirrored, or batch statistics could have no spread.
-    samples = [planes[..., :: -1 if at % 2 else 1] for at in range(batch)]
-    return _transformed(np.stack(samples), layer)
-
-
-def _transformed(pixels: Array, layer: Layer) -> Array:
-    p = layer.fields.transform_param
-    means = np.array(p.mean_value or [0.0])
-    if p.mean_file and pixels.ndim == 4:
-        try:
-            image = read_blob(layer.open(p.mean_file).data)
-            means = image.reshape(pixels.shape[1], -1).mean(axis=1)
-        except (ConversionError, ValueError):  # published nets seldom come with it
-            means = np.array([128.0])
-    if pixels.ndim < 2 or len(means) != pixels.shape[1]:
-        means = means.mean(keepdims=True)
-    centred = pixels - means.reshape(-1, *[1] * (pixels.ndim - 2))
-    return np.asarray(centred * p.scale, np.float32).reshape(pixels.shape)
+    def _prepared(self, pictures: Iterable[Array], blob: Blob) -> Array:
+        """The recipe's values, but stretched to the size that the input declares."""
+        _, channels, height, width = self.wiring.shapes[blob]
+        recipe = self.recipe or Recipe()
+        mean = np.asarray(recipe.mean)
+        if mean.shape != (channels, height, width):
+            means = mean.reshape(len(mean), -1).mean(1)
+            mean = means if len(means) == channels else means.mean()
+        steps = Preprocessing(
+            mean, recipe.scale, recipe.rgb, channels == 1, (height, width)
+        )
+        return np.concatenate([steps(picture).numpy() for picture in pictures])
 
 
 def _texture(shape: Shape, random: np.random.RandomState) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
+from caffe2torch.converted import load_preprocessing
 from caffe2torch.errors import listing
 from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.caffemodel import Array
@@ -37,7 +38,10 @@ def check_parity(
     precision = Precision(device, dtype)
     with precision.in_force(), ExitStack() as stack:
         subject = open_subject(conversion, folder, precision)
-        wiring, maker = subject.wiring, InputMaker(conversion, subject.wiring)
+        wiring, recipe = subject.wiring, conversion.recipe
+        if folder and recipe:
+            recipe, _ = load_preprocessing(folder, conversion.options)
+        maker = InputMaker(conversion, wiring, recipe)
         truth: Truth
         if against:
             truth = dump = Dump(against, conversion.net, wiring)
@@ -76,7 +80,7 @@ def _liveliest(
 ) -> tuple[str, dict[str, Array], dict[str, str]]:
     """The first inputs that leave no output dead, or else the fewest."""
     best = None
-    choices = [(str(image), maker.with_picture(image))] if image else maker.seeded()
+    choices = [maker.with_picture(image)] if image else maker.seeded()
     for described, inputs in choices:
         dead = dead_outputs(subject, inputs, maker.pictures)
         if best is None or len(dead) < len(best[2]):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from caffe2torch.graph import Shape
+from caffe2torch.layers.proposals import MODULES
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.net import Blob, Layer
 from caffe2torch.reader.weights import SavedWeights
@@ -18,7 +19,7 @@ _CLASSIFIERS = (
     *("SoftmaxWithLoss", "Accuracy", "SegAccuracy", "HingeLoss"),
     *("InfogainLoss", "MultinomialLogisticLoss"),
 )
-_PROPOSERS = ("Proposal", "rpn.proposal_layer.ProposalLayer")
+_PROPOSERS = ("Proposal", *(f"{module}.ProposalLayer" for module in MODULES))
 _RECURRENT = ("LSTM", "RNN", "ConvLSTM")
 _UNPOOLERS = ("Upsample", "Unpooling", "UNPOOLING")
 # What a layer expects of a bottom, by its kind and the bottom's position. The order is

@@ -1,8 +1,8 @@
 """The model under test: a fresh conversion, or a folder that may have been edited."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from caffe2torch.emit.manifest import FORMAT, MANIFEST_FILE, Manifest, build_manifest
+from caffe2torch.converted import load_model, reading_manifest
+from caffe2torch.emit.manifest import Manifest, build_manifest
 from caffe2torch.errors import ConversionError, listing
-from caffe2torch.loading import execute, instantiate
+from caffe2torch.loading import instantiate
 from caffe2torch.options import Options
 from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.caffemodel import Array
@@ -58,10 +59,10 @@ def open_subject(
     fresh = json.loads(json.dumps(build_manifest(conversion)))
     manifest, changed, notes = fresh, {}, []
     if folder is not None:
-        with _reading(folder) as manifest:
+        with reading_manifest(folder) as manifest:
             notes += _check_match(folder, manifest, fresh)
             _stops(manifest, wiring)  # a damaged manifest stops us before any code runs
-    model = instantiate(conversion) if folder is None else _load(folder)
+    model = instantiate(conversion) if folder is None else load_model(folder)
     if folder is not None and manifest["layers"] == fresh["layers"]:
         changed = _changed_weights(model, conversion)
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -83,31 +84,8 @@ def open_subject(
 
 def recorded_options(folder: Path) -> dict[str, Any]:
     """The options that a folder was converted with. Plug-ins are only named."""
-    with _reading(folder) as manifest:
+    with reading_manifest(folder) as manifest:
         return Options(**manifest["options"]).record()
-
-
-@contextmanager
-def _reading(folder: Path) -> Iterator[Manifest]:
-    """The manifest. Any surprise in it, within the block, becomes a clear error."""
-    path = folder / MANIFEST_FILE
-    try:
-        manifest = json.loads(path.read_bytes())
-        if manifest["format"] != FORMAT:
-            raise ConversionError(
-                f"{path} is from another version of caffe2torch. Convert again."
-            )
-        yield manifest
-    except OSError as error:
-        raise ConversionError(
-            f"Cannot read {path}: {error.strerror}. Give --model a folder that "
-            "`caffe2torch convert` wrote."
-        ) from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise ConversionError(
-            f"{path} is damaged. Convert into another folder, and copy its "
-            f"{MANIFEST_FILE} here."
-        ) from None
 
 
 def _check_match(folder: Path, manifest: Manifest, fresh: Manifest) -> list[str]:
@@ -146,20 +124,6 @@ def _stops(manifest: Manifest, wiring: Wiring) -> dict[Stop, list[Probe]]:
         if blob.name in returned:
             stops[Stop(blob, True)] = [Probe("", "output", returned.index(blob.name))]
     return stops
-
-
-def _load(folder: Path) -> nn.Module:
-    path = folder / "model.py"
-    try:
-        model = execute(path.read_text("utf-8-sig"), str(path.resolve())).load()
-    except (Exception, SystemExit) as error:  # noqa: BLE001, for it is the user's code
-        raise ConversionError(
-            f"Cannot load the model in {folder}. {type(error).__name__}: {error}\n"
-            "Repair model.py or its weights, or convert again."
-        ) from None
-    if not isinstance(model, nn.Module):
-        raise ConversionError(f"`load()` in {path} must return the nn.Module.")
-    return model
 
 
 def _changed_weights(model: nn.Module, conversion: Conversion) -> dict[str, Layer]:
