@@ -127,7 +127,7 @@ def test_hdf5_faults(refusal, tmp_path, monkeypatch):
         file.create_dataset("data/conv/0", (2**40,), "f4", chunks=(16,))
     assert "limit" in refusal(net, tmp_path / "huge.h5")
     monkeypatch.setitem(sys.modules, "h5py", None)
-    assert "caffe2torch[hdf5]" in refusal(net, weights)
+    assert "pip install h5py" in refusal(net, weights)
 
 
 def pooling(fields):

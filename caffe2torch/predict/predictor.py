@@ -1,12 +1,10 @@
 """The flow of a run: threads read and write pictures while the model works."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,9 +16,7 @@ from caffe2torch.predict.files import Job
 from caffe2torch.predict.maps import probabilities
 from caffe2torch.predict.plan import Plan
 from caffe2torch.predict.results import Outcome, Prediction, Writer
-
-T = TypeVar("T")
-R = TypeVar("R")
+from caffe2torch.threads import map_ahead
 
 _THREADS = min(os.cpu_count() or 1, 4)
 
@@ -39,12 +35,8 @@ class Predictor:
 
     def outcomes(self, jobs: Iterable[Job]) -> Iterator[Outcome]:
         """One for each job. A picture that fails does not stop the others."""
-        pool = ThreadPoolExecutor(_THREADS)
-        try:
-            predictions = self._predictions(_ahead(pool, self._prepare, jobs))
-            yield from _ahead(pool, self._finish, predictions)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        predictions = self._predictions(map_ahead(self._prepare, jobs, _THREADS))
+        return map_ahead(self._finish, predictions, _THREADS)
 
     def _prepare(self, job: Job) -> Prepared | Outcome:
         try:
@@ -119,14 +111,3 @@ def _failure(job: Job, error: Exception) -> Outcome:
             "--batch-size."
         )
     return Outcome(error=str(error))
-
-
-def _ahead(pool: Executor, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """As `map`, with only a few items in hand at once."""
-    pending: deque[Future[R]] = deque()
-    for item in items:
-        pending.append(pool.submit(work, item))
-        while pending and (len(pending) > _THREADS or pending[0].done()):
-            yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()

@@ -17,7 +17,7 @@ def read_hdf5(file: SourceFile) -> list[SavedLayer]:
         import h5py  # type: ignore[import-untyped]
     except ImportError:
         raise ConversionError(
-            f"{file} is in HDF5, which needs h5py. Run: pip install 'caffe2torch[hdf5]'"
+            f"{file} is in HDF5, which needs h5py. Run: pip install h5py"
         ) from None
     try:
         with h5py.File(file.path, "r") as root:

@@ -32,8 +32,7 @@ class PriorGrid(nn.Module):
 
     def forward(self, x: Tensor, image: Tensor) -> Tensor:
         # A graph must hold the arithmetic. While one is traced, sizes are not ints.
-        compiling = getattr(torch.compiler, "is_compiling", bool)  # from torch 2.3
-        if compiling() or not isinstance(x.shape[2], int):
+        if torch.compiler.is_compiling() or not isinstance(x.shape[2], int):
             return self.priors(x, image)
         key, last = (x.shape[2:], image.shape[2:], x.dtype, x.device), self.last
         if last is None or last[0] != key:

@@ -25,13 +25,11 @@ from caffe2torch.train.transforms import Draw, planes
 _OPEN: WeakValueDictionary[Path, Any] = WeakValueDictionary()
 
 
-def _extra(layer: Layer, module: str, extra: str) -> Any:
+def _extra(layer: Layer, module: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise layer.error(
-            f"needs {module}: pip install 'caffe2torch[{extra}]'."
-        ) from None
+        raise layer.error(f"needs {module}: pip install {module}.") from None
 
 
 class LmdbData(Samples):
@@ -50,7 +48,7 @@ class LmdbData(Samples):
         colour, grey = changes.force_color | p.force_encoded_color, changes.force_gray
         self.colour = colour if colour or grey else None
         self.refuse_unread(p, changes)
-        lmdb, path = _extra(layer, "lmdb", "lmdb"), self.path.resolve()
+        lmdb, path = _extra(layer, "lmdb"), self.path.resolve()
         try:
             self.database = _OPEN[path] = _OPEN.get(path) or lmdb.open(
                 str(path), readonly=True, lock=False, subdir=path.is_dir()
@@ -93,7 +91,7 @@ class Hdf5Data(Samples):
         super().__init__(layer, settings, p.batch_size, p.shuffle)
         self.files = self.existing(self.lines(p.source))
         self.refuse_unread(p, layer.fields.transform_param)
-        self.h5py = _extra(layer, "h5py", "hdf5")
+        self.h5py = _extra(layer, "h5py")
         self.starts = [0, *accumulate(map(self._rows, self.files))]
 
     def _rows(self, path: Path) -> int:

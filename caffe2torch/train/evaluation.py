@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from caffe2torch.errors import ConversionError, listing
+from caffe2torch.launch import Processes
 from caffe2torch.loading import instantiate, instantiate_criterion
 from caffe2torch.pipeline import Conversion
 from caffe2torch.runtime.solver import loss_terms
 from caffe2torch.train.feed import Feed
 from caffe2torch.train.nets import FedNet
-from caffe2torch.train.processes import Processes
+from caffe2torch.train.parallel import totals
 
 
 class Evaluation:
@@ -59,4 +60,4 @@ class Evaluation:
         for batch in self.feed.batches(mine, self.workers):
             for name, term in loss_terms(self.model, self.criterion, batch).items():
                 sums[name] += term / self.count
-        return processes.totals(sums)
+        return totals(sums, processes)

@@ -1,8 +1,6 @@
 """Batches. Each depends only on the seed and its number, so that a run can resume."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +9,7 @@ from torch import Tensor
 
 from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.reader.caffemodel import Array
+from caffe2torch.threads import map_ahead
 from caffe2torch.train.datasets import Samples
 from caffe2torch.train.transforms import Draw
 
@@ -33,13 +32,7 @@ class Feed:
 
     def batches(self, numbers: Iterable[int], workers: int) -> Iterator[Batch]:
         """Read ahead in threads: decoding and resizing release the interpreter."""
-        ahead: deque[Future[Batch]] = deque()
-        with ThreadPoolExecutor(workers) as pool:
-            for number in numbers:
-                ahead.append(pool.submit(self.batch, number))
-                if len(ahead) > workers:
-                    yield ahead.popleft().result()
-            yield from (future.result() for future in ahead)
+        return map_ahead(self.batch, numbers, workers)
 
     def _batch_of(self, dataset: Samples, number: int) -> Batch:
         start = number * dataset.batch_size

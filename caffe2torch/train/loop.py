@@ -11,11 +11,12 @@ import numpy as np
 import torch
 
 from caffe2torch.errors import ConversionError, listing, printable
+from caffe2torch.launch import Processes, joined
 from caffe2torch.loading import instantiate_solver
 from caffe2torch.train.evaluation import Evaluation
 from caffe2torch.train.feed import Batch, Feed
 from caffe2torch.train.job import Job
-from caffe2torch.train.processes import Processes, joined
+from caffe2torch.train.parallel import share_steps, totals
 from caffe2torch.train.reports import Log, Progress, figures, shown
 from caffe2torch.train.snapshots import Snapshot, recipe, restore, write_snapshot
 
@@ -54,7 +55,7 @@ class _Run:
         self.saved = job.start
         if job.start:
             restore(job.start, self.model, self.solver)
-        processes.share(self.solver, conversion.require_criterion())
+        share_steps(self.solver, conversion.require_criterion(), processes)
         self.tests = [
             Evaluation(net, count, conversion, job.seed, job.settings.workers)
             for net, count in job.tests
@@ -119,8 +120,8 @@ class _Run:
         self.reseed()
         self.solver.step(drawn)
         count, iteration = self.processes.count, self.solver.iteration
-        totals = self.processes.totals(self.solver.terms)
-        terms = figures({name: total / count for name, total in totals.items()})
+        sums = totals(self.solver.terms, self.processes)
+        terms = figures({name: total / count for name, total in sums.items()})
         if self.log and self.progress:
             self.log.add(iteration, "train", {"rate": rate, **terms})
             self.progress.advance(iteration, rate, terms)
