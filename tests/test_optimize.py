@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 import caffe2torch
-from caffe2torch.runtime.fast import FastConv2d, FastLRN
+from caffe2torch.runtime.fast import FastConv2d, FastLRN, FastMish
 from support import DEMO, FIXTURES, assert_ruff_clean, import_file, run_python
-from support.nets import conv, declare, layer
+from support.nets import conv, declare, layer, write_caffemodel
 
 DATA = declare("data", 2, 3, 12, 10)
 X = torch.tensor(np.load(FIXTURES / "demo/expected.npz")["input/data"])
@@ -59,7 +59,7 @@ def test_folding_parts_shared_filters(nets):
     text = DATA + conv("conv", "data", 3, fields=shared) + norm()
     assert (
         optimized(nets, text + conv("next", "s", 3, fields=shared))
-        == ["FastConv2d"] * 2
+        == ["MatrixConv2d"] * 2
     )
 
 
@@ -108,35 +108,89 @@ def test_a_sum_overwrites_only_a_private_convolution(nets):
 
 
 @given(
-    tile=st.integers(3, 5),
+    kernel=st.sampled_from([3, 5]),
+    side=st.integers(5, 7),
     dilation=st.integers(1, 4),
     padded=st.floats(0, 1),
-    size=st.tuples(st.integers(9, 70), st.integers(9, 70)),
+    size=st.tuples(st.integers(17, 70), st.integers(17, 70)),
     channels=st.sampled_from([3, 520]),
     bias=st.booleans(),
 )
 def test_winograd_equals_the_direct_convolution(
-    tile, dilation, padded, size, channels, bias
+    kernel, side, dilation, padded, size, channels, bias
 ):
     torch.manual_seed(0)
-    shape = {"padding": round(padded * dilation), "dilation": dilation, "bias": bias}
-    direct, fast = (
-        nn.Conv2d(channels, 5, 3, **shape),
-        FastConv2d(channels, 5, 3, **shape, tile=tile),
-    )
-    fast.load_state_dict(direct.state_dict())
+    shape = (channels, 5, kernel, 1, round(padded * dilation * (kernel // 2)), dilation)
+    direct = nn.Conv2d(*shape, bias=bias)
+    fast = FastConv2d(*shape, bias=bias, tile=side - kernel + 1)
+    fast.load_state_dict(direct.state_dict() | {"weight": direct.weight.movedim(1, 3)})
     x = torch.randn(2, channels, *size)
     with torch.no_grad():
         assert fast.prepared
         assert_near(fast(x), direct(x))
 
 
-def test_winograd_is_chosen_only_for_wide_3x3_filters(nets):
-    text = declare("data", 1, 3, 40, 40) + conv("thin", "data", 128, 3)
-    model = nets.load(
-        text + conv("wide", "thin", 128, 3) + conv("point", "wide", 128), optimize=True
+def test_winograd_is_chosen_only_for_wide_filters(nets):
+    text = declare("data", 1, 3, 50, 50) + conv("thin", "data", 128, 3)
+    text += conv("wide", "thin", 128, 3) + conv("five", "wide", 128, 5)
+    model = nets.load(text + conv("point", "five", 128), optimize=True, flat=True)
+    assert [module.tile for module in model.children()] == [0, 5, 3, 0]
+
+
+@pytest.mark.parametrize(
+    ("filters", "kind"),
+    [
+        ("num_output: 4 kernel_size: 1", "MatrixConv2d"),
+        ("num_output: 4 kernel_size: 1 stride: 3 pad: 1", "MatrixConv2d"),
+        ("num_output: 60 kernel_size: 3 stride: 2 pad: 1", "MatrixConv2d"),
+        ("num_output: 60 kernel_size: 9 bias_term: false", "MatrixConv2d"),
+        ("num_output: 4 kernel_size: 3 stride: 2 pad: 1", "FastConv2d"),
+        ("num_output: 60 kernel_size: 5 dilation: 2", "FastConv2d"),
+        ("num_output: 6 kernel_size: 1 group: 3", "FastConv2d"),
+        ("num_output: 6 kernel_size: 1 stride: [1, 2]", "FastConv2d"),
+    ],
+)
+def test_a_small_map_is_convolved_by_one_product(nets, filters, kind):
+    fields = f"convolution_param {{ {filters} }}"
+    assert optimized(nets, DATA + layer("Convolution", "c", "data", fields=fields)) == [
+        kind
+    ]
+
+
+def test_a_product_takes_a_larger_input_than_was_declared(nets):
+    text = declare("data", 1, 3, 2, 2) + conv("conv", "data", 8, 3)
+    model, x = nets.load(text, optimize=True), torch.randn(2, 3, 40, 30)
+    assert type(model.conv).__name__ == "MatrixConv2d"
+    assert_near(model(x), nets.load(text)(x))
+
+
+def test_shared_filters_stay_shared_in_the_folder(nets):
+    shared = 'param { name: "w" } param { name: "b" }'
+    text = (
+        DATA
+        + conv("a", "data", 3, 3, fields=shared)
+        + conv("b", "a", 3, 3, fields=shared)
     )
-    assert (model.thin.tile, model.wide.tile, model.point.tile) == (0, 5, 0)
+    model = import_file(nets.convert(text, optimize=True) / "model.py").load()
+    x = torch.randn(2, 3, 12, 10)
+    assert model.a.weight is model.b.weight
+    assert_near(model(x), nets.load(text)(x))
+
+
+@pytest.mark.parametrize(("largest", "kept"), [(1, 0), (1e-15, 1e-20)])
+def test_a_tiny_weight_is_zeroed_only_beside_far_larger_ones(nets, largest, kept):
+    saved = [("conv", [np.reshape([largest, 1e-20, 0], (1, 3, 1, 1)), [0]])]
+    weights = write_caffemodel(nets.folder / "tiny.caffemodel", saved)
+    prototxt = nets.prototxt(DATA + conv("conv", "data", 1))
+    model = caffe2torch.load(prototxt, weights, optimize=True)
+    assert torch.equal(model.conv.weight[:, 0], torch.tensor([largest, kept, 0.0]))
+
+
+def test_fast_mish_equals_torchs():
+    x = torch.cat([torch.linspace(-50, 50, 1001), torch.tensor([-1e30, 1e30])])
+    for dtype in (torch.float32, torch.bfloat16):
+        found, expected = FastMish()(x.to(dtype)), nn.Mish()(x.to(dtype))
+        torch.testing.assert_close(found, expected, rtol=1e-6, atol=1e-15)
 
 
 def test_fast_lrn_equals_torchs():
@@ -161,7 +215,12 @@ def test_the_demo_stays_an_ordinary_module_that_refuses_to_train(tmp_path):
 
 
 def test_optimized_files_pass_ruff_and_strict_mypy(nets):
-    text = pyramid() + layer("LRN", "lrn", "head") + conv("conv", "lrn", 6)
+    text = (
+        pyramid()
+        + layer("LRN", "lrn", "head")
+        + conv("conv", "lrn", 6)
+        + layer("Mish", "mish", "conv")
+    )
     folder = nets.convert(text + layer("Eltwise", "sum", "lrn", "conv"), optimize=True)
     assert_ruff_clean(folder)
     run_python("-m", "mypy", "--strict", "model.py", cwd=folder)

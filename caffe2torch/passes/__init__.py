@@ -12,6 +12,7 @@ from caffe2torch.passes.fusion import fuse_norm_and_scale
 from caffe2torch.passes.in_place import activate_in_place, add_in_place
 from caffe2torch.passes.pyramids import convolve_bins_before_resizing
 from caffe2torch.passes.sizes import check_fixed_sizes, free_pyramids
+from caffe2torch.passes.underflow import zero_tiny_filters
 
 Pass = Callable[[Graph], Graph]
 
@@ -21,10 +22,8 @@ PASSES: tuple[tuple[Pass, str | None], ...] = (
     (free_pyramids, "any_size"),
     (check_fixed_sizes, None),  # after the pyramids, which then need no check
     (fold_norms, "optimize"),
-    (
-        convolve_bins_before_resizing,
-        "optimize",
-    ),  # after folding, which its sum would stop
+    (zero_tiny_filters, "optimize"),  # after folding, which can make them matter
+    (convolve_bins_before_resizing, "optimize"),  # after folding, which it would stop
     (use_fast_modules, "optimize"),  # after the passes that look for nn.Conv2d
     # These come last, since they rely on who reads each value.
     (add_in_place, "optimize"),

@@ -19,12 +19,56 @@ class InferenceModel(nn.Module):
         return super().train(mode)
 
 
-class FastConv2d(nn.Conv2d):
+def is_plain_float(x: Tensor) -> bool:
+    """Whether `x` is worked on in float32, on a CPU."""
+    return (
+        x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    )
+
+
+class MatrixConv2d(nn.Module):
+    """A convolution as one matrix product, which is quicker on a small map.
+
+    There, torch's own spends much of its time rearranging the filters on each call.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int = 1,
+        stride: int = 1,
+        padding: int = 0,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+        rows = kernel_size**2 * in_channels
+        self.weight = nn.Parameter(torch.empty(rows, out_channels))
+        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel, stride, pad = self.kernel_size, self.stride, self.padding
+        # A compiler rearranges them just once, and a large input has too many windows.
+        if torch.compiler.is_compiling() or (
+            kernel > 1 and x.numel() > 1000 * stride**2 * x.shape[1]
+        ):
+            weight = self.weight.view(kernel, kernel, x.shape[1], -1)
+            return F.conv2d(x, weight.permute(3, 2, 0, 1), self.bias, stride, pad)
+        x = x.permute(0, 2, 3, 1)
+        if (kernel, stride, pad) != (1, 1, 0):
+            x = F.pad(x, (0, 0, pad, pad, pad, pad)) if pad else x
+            x = x.unfold(1, kernel, stride).unfold(2, kernel, stride)
+            x = x.movedim(3, 5).flatten(3)
+        return F.linear(x.contiguous(), self.weight.T, self.bias).permute(0, 3, 1, 2)
+
+
+class FastConv2d(nn.Module):
     """A convolution that works channels-last, and with `tile` by Winograd's method.
 
-    That makes each `tile` x `tile` outputs of a 3x3 filter from (tile + 2)**2 products
-    instead of 9 * tile**2. It is used in float32 on a CPU: half precision is too coarse
-    for it, and cuDNN has its own. Its filters are made when weights are loaded.
+    That makes `tile` outputs of a filter with k taps from tile + k - 1 products, along
+    each axis. It is used in float32 on a CPU: half precision is too coarse for it, and
+    cuDNN has its own. Its filters are made when weights are loaded.
     """
 
     def __init__(
@@ -39,33 +83,27 @@ class FastConv2d(nn.Conv2d):
         bias: bool = True,
         tile: int = 0,
     ) -> None:
-        super().__init__(
-            in_channels,
-            out_channels,
-            kernel_size,
-            stride,
-            padding,
-            dilation,
-            groups,
-            bias,
-        )
-        self.tile, self.margin, self.prepared = tile, padding, False
-        self.weight.data = self.weight.data.to(memory_format=torch.channels_last)
+        super().__init__()
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.stride, self.padding, self.dilation = stride, padding, dilation
+        self.groups, self.tile, self.prepared = groups, tile, False
+        sides = (kernel_size,) * 2 if isinstance(kernel_size, int) else kernel_size
+        shape = (out_channels, *sides, in_channels // groups)
+        self.weight = nn.Parameter(torch.empty(shape))
+        self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
         if tile:
             after_loading: Any = self.register_load_state_dict_post_hook
             after_loading(FastConv2d.prepare)
 
-    def reset_parameters(self) -> None:
-        """Random weights would only slow loading down."""
-
     def prepare(self, _: object = None) -> None:
         """Evaluate the filters at the interpolation points. Call it if they change."""
+        kernel = self.weight.shape[1]
         # Of the points tried, these round least.
         points = {
-            3: [0, 0.75, -0.75, 2],
-            4: [0, 0.625, -0.625, 1.5, -1.5],
-            5: [0.25, -0.25, 0.875, -0.875, 2, -2],
-        }[self.tile]
+            5: [0, 0.75, -0.75, 2],
+            6: [0, 0.625, -0.625, 1.5, -1.5],
+            7: [0.25, -0.25, 0.875, -0.875, 2, -2],
+        }[self.tile + kernel - 1]
 
         def powers(count: int) -> Tensor:
             rows = [[point**n for n in range(count)] for point in points]
@@ -73,23 +111,28 @@ class FastConv2d(nn.Conv2d):
             return torch.tensor([*rows, at_infinity], dtype=torch.float64)
 
         # Not being buffers, these stay float32 on the CPU wherever the model goes.
-        taps = self.weight.detach().cpu().float().permute(2, 3, 1, 0).reshape(9, -1)
-        filters = torch.kron(powers(3), powers(3)).float() @ taps
+        taps = (
+            self.weight.detach()
+            .cpu()
+            .float()
+            .permute(1, 2, 3, 0)
+            .reshape(kernel**2, -1)
+        )
+        filters = torch.kron(powers(kernel), powers(kernel)).float() @ taps
         self.filters = filters.view(-1, self.in_channels, self.out_channels)
-        self.spread = powers(self.tile + 2).inverse().T.float().contiguous()
+        self.spread = powers(len(points) + 1).inverse().T.float().contiguous()
         self.gather = powers(self.tile).T.float().contiguous()
         self.prepared = True
 
     def forward(self, x: Tensor) -> Tensor:
-        precise = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if not (self.prepared and x.is_cpu and precise):
-            return super().forward(x)
-        step, pad, dilation = (
-            self.tile * self.dilation[0],
-            self.margin,
-            self.dilation[0],
-        )
-        height, width = (n + 2 * (pad - dilation) for n in x.shape[2:])
+        pad, dilation = self.padding, self.dilation
+        if not (self.prepared and is_plain_float(x)):
+            weight = self.weight.permute(0, 3, 1, 2)
+            return F.conv2d(
+                x, weight, self.bias, self.stride, pad, dilation, self.groups
+            )
+        step, reach = self.tile * dilation, (self.weight.shape[1] - 1) * dilation
+        height, width = (n + 2 * pad - reach for n in x.shape[2:])
         across = (width + step - 1) // step
         # Bands of about 150 tiles keep the products efficient and the memory small.
         band = step * max(1, 150 // (across * dilation**2))
@@ -97,15 +140,15 @@ class FastConv2d(nn.Conv2d):
         for picture, result in zip(x.permute(0, 2, 3, 1), y, strict=True):
             for top in range(0, height, band):
                 down = (min(band, height - top) + step - 1) // step
-                below = top + down * step + 2 * dilation - pad - len(picture)
-                right = across * step + 2 * dilation - pad - picture.shape[1]
+                below = top + down * step + reach - pad - len(picture)
+                right = across * step + reach - pad - picture.shape[1]
                 rows = F.pad(picture, (0, 0, pad, right, pad - top, below))
                 result[top : top + band] = self.convolve(rows)[: height - top, :width]
         return y.permute(0, 3, 1, 2)
 
     def convolve(self, x: Tensor) -> Tensor:
         """(rows, columns, channels) that hold whole tiles, without padding."""
-        tile, side, dilation = self.tile, self.tile + 2, self.dilation[0]
+        tile, side, dilation = self.tile, len(self.spread), self.dilation
         # A dilated filter is a plain one on each of dilation**2 interleaved maps.
         x = x.reshape(len(x) // dilation, dilation, -1, dilation, x.shape[2])
         tiles = (
@@ -174,8 +217,8 @@ class PyramidConv2d(FastConv2d):
         """For each position, the share of each bin under each tap."""
         each = torch.eye(bins, dtype=like.dtype, device=like.device)
         shares = F.interpolate(each[None], size, mode="linear", align_corners=True)[0]
-        padded = F.pad(shares, (self.margin, self.margin))
-        return padded.unfold(1, size, self.dilation[0]).flatten(0, 1).T
+        padded = F.pad(shares, (self.padding, self.padding))
+        return padded.unfold(1, size, self.dilation).flatten(0, 1).T
 
 
 class FastLRN(nn.LocalResponseNorm):
@@ -186,3 +229,15 @@ class FastLRN(nn.LocalResponseNorm):
         first, *rest = F.pad(x * x, (reach, reach)).unfold(3, x.shape[3], 1).unbind(3)
         energy = sum(rest, first).mul(self.alpha / self.size).add_(self.k)
         return (x * energy.log_().mul_(-self.beta).exp_()).permute(0, 3, 1, 2)
+
+
+class FastMish(nn.Module):
+    """The same values from one exponential, where torch's CPU kernel takes three."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not is_plain_float(x):
+            return F.mish(x)
+        x = x.clamp(min=-40)  # below, the result is under 1e-15 and slows what follows
+        e = x.clamp(max=20).exp_()
+        square = e.add(2).mul_(e)  # (1 + e)**2 - 1
+        return square.div(square + 2).mul_(x)

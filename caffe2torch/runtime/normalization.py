@@ -139,10 +139,10 @@ class BatchStatsNorm(nn.Module):
         if x.numel() == self.weight.numel():
             # Torch refuses one value a feature. Two copies have the same statistics.
             return self.forward(torch.cat([x, x]))[:1]
-        features = x.reshape(x.shape[0], self.weight.numel(), -1)
+        features = x if self.weight.dim() == 1 else x.reshape(len(x), -1, 1, 1)
         # Torch scales before it subtracts the mean, which with so small an `eps`
         # would lose the digits of a feature that hardly varies.
-        features = features - features.detach().mean((0, 2), keepdim=True)
+        features = features - features.detach().mean((0, 2, 3), keepdim=True)
         weight, bias = self.weight.flatten(), self.bias.flatten()
         y = F.batch_norm(features, None, None, weight, bias, True, eps=self.eps)
         return y.reshape(x.shape)
