@@ -39,7 +39,7 @@ for _ in iter(sys.stdin.readline, ""):
 def ours(files, x, compiled=False, **options):
     model = caffe2torch.load(*files, **options).to(x.device)
     if compiled:
-        model = torch.compile(model, fullgraph=True, options={"freezing": True})
+        model = torch.compile(model, fullgraph=True, options={"cpp_wrapper": True})
     return lambda: _first(model(x)).cpu()
 
 
@@ -150,6 +150,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--skip", action="append", default=[], help="rows to leave out")
     args = parser.parse_args()
+    # As an option of `torch.compile`, this comes too late to freeze the weights.
+    os.environ["TORCHINDUCTOR_FREEZING"] = "1"
     if not args.caffe_python:
         args.skip.append("Caffe")
     for files in zip(args.files[::2], args.files[1::2], strict=True):

@@ -49,10 +49,7 @@ class MatrixConv2d(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel, stride, pad = self.kernel_size, self.stride, self.padding
-        # A compiler rearranges them just once, and a large input has too many windows.
-        if torch.compiler.is_compiling() or (
-            kernel > 1 and x.numel() > 1000 * stride**2 * x.shape[1]
-        ):
+        if kernel > 1 and x.numel() > 1000 * stride**2 * x.shape[1]:  # too many windows
             weight = self.weight.view(kernel, kernel, x.shape[1], -1)
             return F.conv2d(x, weight.permute(3, 2, 0, 1), self.bias, stride, pad)
         x = x.permute(0, 2, 3, 1)

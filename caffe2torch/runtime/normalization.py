@@ -145,7 +145,7 @@ class BatchStatsNorm(nn.Module):
         features = features - features.detach().mean((0, 2, 3), keepdim=True)
         weight, bias = self.weight.flatten(), self.bias.flatten()
         y = F.batch_norm(features, None, None, weight, bias, True, eps=self.eps)
-        return y.reshape(x.shape)
+        return y if self.weight.dim() == 1 else y.reshape(x.shape)
 
 
 class MeanVarianceNorm(nn.Module):
