@@ -3,6 +3,7 @@
 import keyword
 from collections.abc import Iterator
 from importlib.util import find_spec
+from itertools import zip_longest
 from pathlib import Path
 
 from caffe2torch.emit.printer import string
@@ -22,7 +23,7 @@ def summary(conversion: Conversion, folder: Path) -> str:
     ]
     if recipe := conversion.recipe:
         rows.append(("pictures", recipe.describe()))
-    rows += [("dialect", line) for line in dialect.describe()]
+    rows += zip_longest(["dialect"], dialect.describe(), fillvalue="")
     rows += [(label, text) for label, text in _notes(conversion) if text]
     lines = [
         f"Wrote {folder}: {len(graph.tops)} layers, {count:,} weights",
