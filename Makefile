@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 DEMO := fixtures/demo/deploy.prototxt fixtures/demo/weights.caffemodel
 
-.PHONY: demo test lint schema example wheel-check
+.PHONY: demo test lint benchmark schema example wheel-check
 
 demo: $(READY)
 	$(BIN)/caffe2torch convert $(DEMO) --mean 103.939,116.779,123.68 -o build/demo
@@ -19,6 +19,11 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# NETS holds pairs of a prototxt and a caffemodel. Default: the demo.
+benchmark: $(READY)
+	$(BIN)/python benchmarks/inference.py $(NETS) $(if $(CAFFE),--caffe-python $(CAFFE))
+	$(BIN)/python benchmarks/commands.py $(NETS)
 
 schema: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Iproto \

@@ -180,6 +180,14 @@ def test_a_mean_fills_in_for_a_missing_file_and_the_rest_stays(nets):
     )
 
 
+def test_no_picture_is_resized_to_a_guessed_size(nets):
+    source = 'python_param { module: "voc" layer: "Pictures" }'
+    text = layer("Python", "data", fields=source) + conv("score", "data", 2)
+    files = nets.files(text, input_shapes={"data": (1, 3, 8, 8)})
+    folder = caffe2torch.convert(*files, nets.folder / "out", mean=0)
+    assert preprocess_of(folder)(noise(5, 9)).shape == (1, 3, 5, 9)
+
+
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_makes_an_input(nets, name):
     folder = nets.convert(

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from caffe2torch.errors import dimensions, listing, printable
 from caffe2torch.graph import Shape
@@ -53,7 +54,7 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "output", f"{name} ({_shape(shape)})"
     if spare := [row.name for row in report.layers if not row.needed]:
         yield "left out", f"{listing(spare)}, which no output needs"
-    yield from (("dialect", line) for line in report.evidence)
+    yield from zip_longest(["dialect"], report.evidence, fillvalue="")
     weights = report.weights
     yield "weights", weights.file or "no caffemodel was read"
     if weights.missing:

@@ -29,7 +29,7 @@ def recipe_for(net: Net, ports: Ports, asked: Options) -> Recipe | None:
         return None
     channels = ports.picture_shape[1]
     makers = {top.name: x for x in net.layers if not x.bottoms for top in x.tops}
-    own = own_recipe(makers[ports.pictures[0]], ports, asked.any_size)
+    own = own_recipe(makers[ports.pictures[0]], ports, asked)
     own = replace(own, grey=channels == 1)
     try:
         recipe = settled(own, ports, asked)

@@ -5,6 +5,7 @@ from typing import Any
 
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.layers.declared_shapes import hints
+from caffe2torch.options import Options
 from caffe2torch.reader.layer import DATA, Layer
 from caffe2torch.recipes.means import read_mean
 from caffe2torch.recipes.ports import Ports
@@ -21,15 +22,17 @@ _FOR_TRAINING = (
 _OLD_BLOCKS = ("data_param", "image_data_param", "window_data_param")
 
 
-def own_recipe(layer: Layer, ports: Ports, any_size: bool) -> Recipe:
+def own_recipe(layer: Layer, ports: Ports, options: Options) -> Recipe:
     """`layer` makes the input that takes the picture."""
     height, width = ports.picture_shape[2:]
     main = ports.main_output
     dense = bool(main and main.is_dense)
     p = layer.fields.transform_param
     reads_pictures = layer.kind == DATA and layer.type not in _PREPARED
-    free = any_size or (reads_pictures and 0 in hints(layer)[0].shape[2:])
-    recipe = Recipe(size=None if dense and free else (height, width))
+    given = ports.pictures[0] in (options.input_shapes or ())
+    guessed = not given and 0 in hints(layer)[0].shape[2:]
+    free = guessed or (dense and options.any_size)
+    recipe = Recipe(size=None if free else (height, width))
     if not (reads_pictures or layer.fields.has("transform_param")):
         return recipe
     recipe = replace(
