@@ -144,7 +144,7 @@ def snapshot(files):
     saved = message_class("NetParameter").FromString(files[1].read_bytes())
     blobs = {one.name: one.blobs for one in saved.layer}
     for one in net.layer:
-        one.phase = "TRAIN"
+        one.phase = 0  # TRAIN
         one.blobs.extend(blobs.get(one.name, ()))
     path = files[1].with_name("snapshot.caffemodel")
     path.write_bytes(net.SerializeToString())

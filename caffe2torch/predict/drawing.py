@@ -32,7 +32,7 @@ def class_picture(classes: Array, count: int) -> Image.Image:
 
 def with_map(pixels: Pixels, grey: Pixels) -> Image.Image:
     picture = Image.fromarray(pixels)
-    picture.paste(_TINT, mask=Image.fromarray(grey).point(lambda level: level * 0.6))
+    picture.paste(_TINT, mask=Image.fromarray(grey).point(lambda level: level * 3 // 5))
     return picture
 
 

@@ -220,7 +220,7 @@ def _typed(token: str, field: Any) -> Any:
     elif field.type == field.TYPE_BOOL:
         return text_format.ParseBool(token)
     elif field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
-        return text_format.ParseFloat(token)
+        return text_format.ParseFloat(token.lower())
     elif field.cpp_type != field.CPPTYPE_STRING:
         number = text_format.ParseInteger(token, True, True)
         if number in schema.integers(field):
@@ -235,7 +235,7 @@ def _untyped(token: str) -> Any:
     try:
         return text_format.ParseInteger(token, True, True)
     except ValueError:
-        return text_format.ParseFloat(token)
+        return text_format.ParseFloat(token.lower())
 
 
 def _expectation(token: str, field: Any) -> tuple[str, str]:

@@ -35,7 +35,7 @@ class InterpLabels(Interp):
 
     def forward(self, x: Tensor) -> Tensor:
         scaled = [(n - 1) // self.shrink * self.zoom + 1 for n in x.shape[2:]]
-        for axis, count in enumerate(self.size or scaled, start=2):
+        for axis, count in enumerate(self.size or scaled, 2):
             step = (x.shape[axis] - 1) / max(count - 1, 1)
             below, above, share = pixels_around(x, axis, count, step)
             x = x.index_select(axis, torch.where(share < 0.5, below, above))
