@@ -58,7 +58,7 @@ def test_softmax_loss(nets, drawn, divisor, weighting):
 def test_deeplabs_softmax_loss(nets, drawn, weighted):
     inputs, _, ignored = drawn
     weights = (f"{c + 0.25}\n" for c in range(inputs["x"].shape[1]))
-    (nets.folder / "weights.txt").write_text("".join(weights))
+    (nets.folder / "weights.txt").write_text("".join(weights), "utf-8-sig")
     fields = (
         f"ignore_label: 7 {ignoring(ignored)}"
         + ' weight_source: "weights.txt"' * weighted

@@ -22,7 +22,8 @@ def summary(conversion: Conversion, folder: Path) -> str:
         for name, kind in graph.output_kinds().items()
     ]
     if recipe := conversion.recipe:
-        rows.append(("pictures", recipe.describe()))
+        advice = "" if recipe.is_known else "; `run` will need --preset or --mean"
+        rows.append(("pictures", recipe.describe() + advice))
     rows += zip_longest(["dialect"], dialect.describe(), fillvalue="")
     rows += [(label, text) for label, text in _notes(conversion) if text]
     lines = [

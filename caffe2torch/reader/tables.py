@@ -8,7 +8,7 @@ from caffe2torch.reader.wire import WireError
 def read_numbers(layer: Layer, path: str) -> list[float]:
     file = layer.open(path)
     try:
-        return [float(word) for word in bytes(file.data).split()]
+        return [float(word) for word in str(file.data, "utf-8-sig").split()]
     except ValueError:
         raise layer.error(
             f"needs {file} to hold only numbers, with spaces or lines between them."
