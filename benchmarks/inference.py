@@ -74,7 +74,7 @@ def opencv(files, x):
     return run
 
 
-def caffe(files, x, scratch, python):
+def caffe(files, x, scratch, python, cleanup):
     np.save(scratch / "x.npy", x.cpu().numpy())
     process = subprocess.Popen(
         [python, "-c", CAFFE, *files, scratch / "x.npy"],
@@ -84,6 +84,7 @@ def caffe(files, x, scratch, python):
         stderr=subprocess.DEVNULL,
         bufsize=0,
     )
+    cleanup.enter_context(process)  # closing its input ends it
 
     def run():
         process.stdin.write(b"\n")
@@ -98,7 +99,7 @@ def _first(result):
 
 
 @torch.no_grad()
-def compare(files, args, scratch):
+def compare(files, args, scratch, cleanup):
     (declared,) = prepare(*files, Options()).tree.graph.inputs
     torch.manual_seed(0)
     x = (torch.rand(1, *declared.shape[1:]) * 255 - 128).to(args.device)
@@ -110,7 +111,7 @@ def compare(files, args, scratch):
         "optimized, compiled": lambda: ours(files, x, compiled=True, optimize=True),
         "onnxruntime": lambda: onnxruntime(files, x, scratch),
         "OpenCV 4": lambda: opencv(files, x),
-        "stock Caffe": lambda: caffe(files, x, scratch, args.caffe_python),
+        "stock Caffe": lambda: caffe(files, x, scratch, args.caffe_python, cleanup),
     }
     runs, results = {}, {}
     print(f"\n{files[0]}, {'x'.join(map(str, x.shape))}")
@@ -155,8 +156,11 @@ def main():
     if not args.caffe_python:
         args.skip.append("Caffe")
     for files in zip(args.files[::2], args.files[1::2], strict=True):
-        with tempfile.TemporaryDirectory() as scratch:
-            compare(files, args, Path(scratch))
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            contextlib.ExitStack() as cleanup,
+        ):
+            compare(files, args, Path(scratch), cleanup)
         torch.compiler.reset()
 
 

@@ -133,6 +133,10 @@ class FastConv2d(nn.Module):
         across = (width + step - 1) // step
         # Bands of about 150 tiles keep the products efficient and the memory small.
         band = step * max(1, 150 // (across * dilation**2))
+        if (
+            torch.compiler.is_compiling()
+        ):  # it would copy the whole result for each band
+            band = height
         y = x.new_empty(len(x), height, width, self.out_channels)
         for picture, result in zip(x.permute(0, 2, 3, 1), y, strict=True):
             for top in range(0, height, band):
