@@ -63,6 +63,7 @@ def main():
         "files", nargs="*", type=Path, default=demo, metavar="PROTOTXT CAFFEMODEL"
     )
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--skip", action="append", default=[], help="rows to leave out")
     args = parser.parse_args()
     for prototxt, weights in zip(args.files[::2], args.files[1::2], strict=True):
         times = {}
@@ -70,7 +71,8 @@ def main():
             with tempfile.TemporaryDirectory() as out:
                 found = commands(prototxt.resolve(), weights.resolve(), Path(out))
                 for name, arguments in found.items():
-                    times.setdefault(name, []).append(seconds(arguments, out))
+                    if not name.startswith(tuple(args.skip)):
+                        times.setdefault(name, []).append(seconds(arguments, out))
         print(f"\n{prototxt}, {weights.stat().st_size / 1e6:.0f} MB")
         floor = min(times["NumPy and a copy"])
         for name, each in times.items():

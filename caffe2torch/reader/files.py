@@ -16,7 +16,7 @@ AnyPath = str | PathLike[str]
 _WORTH_A_THREAD = 4 << 20  # bytes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # or hashing one would read the whole file
 class SourceFile:
     """A file mapped into memory, so that its size costs no heap."""
 
