@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 import caffe2torch
 from support import DEMO, FIXTURES, ROOT, run_cli
-from support.nets import Nets, conv, declare, layer
+from support.nets import Nets, conv, declare, layer, write_caffemodel
 from support.verifying import (
     edit_module,
     edit_source,
@@ -352,3 +352,19 @@ def test_the_page_shows_blobs_of_unequal_shape(stock, folder):
     STOCK_FAULTS["pool"](folder)
     verified(*stock, "--model", folder, "--report", folder / "report.html")
     assert "<b>PyTorch</b><br>1x4x8x9" in (folder / "report.html").read_text()
+
+
+def test_a_changed_weight_fails_though_the_input_never_reaches_it(nets):
+    text = declare("data", 1, 1, 4, 4) + conv("a", "data", 2)
+    text += layer("ReLU", "relu", "a", top="a") + conv("b", "a", 1)
+    pair = np.ones((2, 1, 1, 1))
+    saved = [("a", [pair, [0, -1e6]]), ("b", [pair.reshape(1, 2, 1, 1), [0]])]
+    files = nets.prototxt(text), write_caffemodel(nets.folder / "w.caffemodel", saved)
+    folder = caffe2torch.convert(*files, nets.folder / "model")
+    weights = load_file(folder / "weights.safetensors")
+    weights["b.weight"] = weights["b.weight"] * np.float32([1, 2]).reshape(2, 1, 1)
+    save_file(weights, folder / "weights.safetensors")
+    page = folder / "report.html"
+    report = verified(*files, "--model", folder, "--report", page)
+    assert report["first_difference"]["layer"] == "b"
+    assert "need not on another" in page.read_text()

@@ -1,7 +1,6 @@
 """Compares the emitted model with a source of truth, and names the first difference."""
 
 import tempfile
-from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -59,6 +58,7 @@ def check_parity(
             truth = Dump(path, conversion.net, wiring)
         rows = judge(subject, truth, inputs)
         first = next((row for row in rows if row.status == "differs"), None)
+        first = first or _fault_unseen_change(rows, subject)
         suspects: list[Layer] = []
         notes: list[str] = []
         if first:
@@ -66,8 +66,6 @@ def check_parity(
             if isinstance(truth, Dump):
                 narrower = _by_reference(first, conversion, subject, inputs)
             suspects, notes = _suspects(first, narrower, conversion, subject)
-        elif subject.changed:
-            notes = [_changed(subject.changed)]
     outputs = [row for row in rows if row.blob in wiring.outputs]
     title, notes = conversion.tree.root.name, notes + subject.notes
     return Report(
@@ -89,6 +87,16 @@ def _liveliest(
             break
     assert best
     return best
+
+
+def _fault_unseen_change(rows: list[Row], subject: Subject) -> Row | None:
+    """A changed weight is a fault even if this input leaves its channel at 0."""
+    changed = set(subject.changed.values())
+    row = next((row for row in rows if changed.intersection(row.covers)), None)
+    if row:
+        row.status, row.own = "differs", None
+        row.note = "It agrees on this input, but need not on another."
+    return row
 
 
 def _by_reference(
@@ -123,11 +131,7 @@ def _suspects(
             "built-in reference singles this one out."
         )
     if keys := [key for key, layer in subject.changed.items() if layer is culprit]:
-        notes.append(_changed(keys))
+        notes.append(f"These weights are not the caffemodel's: {listing(keys)}.")
     if culprit in conversion.initialized:
         notes.append("Its weights came from fillers, which Caffe may run another way.")
     return [culprit, *(x for x in reversed(first.covers) if x is not culprit)], notes
-
-
-def _changed(keys: Iterable[str]) -> str:
-    return f"These weights are not the caffemodel's: {listing(keys)}."

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -21,7 +20,8 @@ from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.net import Layer
 from caffe2torch.verify import probes
-from caffe2torch.verify.precision import Precision
+from caffe2torch.verify.difference import compare
+from caffe2torch.verify.precision import TOLERANCE, Precision
 from caffe2torch.verify.probes import PausedRun, Probe, See, Stop
 from caffe2torch.verify.wiring import Wiring
 
@@ -132,5 +132,5 @@ def _changed_weights(model: nn.Module, conversion: Conversion) -> dict[str, Laye
         key: weight.layer
         for key, weight in conversion.tree.weights.items()
         if key in state
-        and not np.array_equal(as_array(state[key]), weight.array, equal_nan=True)
+        and compare(weight.array, as_array(state[key])).error > TOLERANCE
     }
