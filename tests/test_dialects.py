@@ -241,6 +241,13 @@ def test_shared_statistics_that_were_saved_apart(nets):
     with pytest.raises(DialectQuestion, match="copies of them differ"):
         first_mean([3, 4])
 
+    def inspected(more):
+        files = nets.prototxt(text + more), nets.folder / "saved.caffemodel"
+        return json.loads(run_cli("inspect", *files, "--json").output)
+
+    assert "copies of them differ" in inspected("")["obstacles"][0]["message"]
+    assert SHARED_NORMS in inspected(INTERP)["dialect"]["decisions"]
+
 
 def test_mapped_crop_lines_its_bottoms_up_at_any_size(nets):
     geometry = "kernel_h: 3 kernel_w: 5 pad_h: 7 pad_w: 6 dilation: 2"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from caffe2torch.dialects.clues import Files
-from caffe2torch.dialects.table import DIALECTS, SHARED_NORMS, STOCK, TOPICS, Rule
+from caffe2torch.dialects.table import DIALECTS, STOCK, TOPICS, Rule
 from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.reader.net import Layer, Net
 from caffe2torch.reader.weights import SavedWeights
@@ -45,10 +45,6 @@ class Dialect:
         self.plugged: Mapping[str, Callable[..., Any] | None] = {}
         self._evidence: dict[str, list[Decision]] = {}
         self._layers: dict[tuple[str, Layer | None], str] = {}
-        # This one is settled at once, since it decides which blobs the layers have.
-        for layer in weights.norms_saved_apart():
-            if self.meaning(SHARED_NORMS, layer) != STOCK:
-                del layer.fields.entries["param"]
 
     def meaning(self, topic: str, layer: Layer | None = None) -> str:
         """What a topic means in this net, or in one layer of it."""

@@ -9,7 +9,7 @@ from caffe2torch.dialects import STOCK
 from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.schema import message_class
-from caffe2torch.reader.weights import Slot, slot
+from caffe2torch.reader.weights import Slot
 
 _LAYER, _BLOBS, _DATA = b"\xa2\x06", b"\x3a", b"\x2a"  # the tags of those fields
 
@@ -26,7 +26,9 @@ def write_caffemodel(
             head = message_class("LayerParameter")(name=layer.name, type=layer.type)
             parts = [head.SerializeToString()]
             for index, blob in enumerate(conversion.weights.of(layer)):
-                blob = np.asarray(trained.get(slot(layer, index), blob), "<f4")
+                blob = np.asarray(
+                    trained.get(conversion.weights.slot(layer, index), blob), "<f4"
+                )
                 shape = message_class("BlobProto")(shape={"dim": blob.shape})
                 values = _field(_DATA, [blob.tobytes()])
                 parts += _field(_BLOBS, [shape.SerializeToString(), *values])
@@ -62,7 +64,7 @@ def _trained_blobs(
         if holds_sums and name.startswith("running_"):
             count = state.get(f"{module}.num_batches_tracked", np.float32(1))
             blobs[weight.slot] = (state[key] * count).reshape(original.shape)
-            blobs[slot(layer, 2)] = np.reshape(count, 1)
+            blobs[conversion.weights.slot(layer, 2)] = np.reshape(count, 1)
         elif np.array_equal(_as_stored(weight.array, weight.array), original.ravel()):
             blobs[weight.slot] = _as_stored(state[key], weight.array).reshape(
                 original.shape

@@ -10,7 +10,7 @@ from typing import TypeVar
 from caffe2torch.graph import Node, Shape
 from caffe2torch.layers.survey import Survey
 from caffe2torch.reader.net import Layer
-from caffe2torch.reader.weights import SavedWeights, Slot, slot
+from caffe2torch.reader.weights import SavedWeights, Slot
 from caffe2torch.structure.names import tokens
 
 MOST_STAGES = 40
@@ -50,6 +50,7 @@ def layer_rows(
     for layer in survey.net.layers:
         nodes = survey.nodes.get(layer, [])
         blobs = saved.of(layer) or survey.supply.saved.of(layer)
+        slot = survey.supply.saved.slot
         sizes = {slot(layer, index): blob.size for index, blob in enumerate(blobs)}
         values = ((top.name, survey.values.get(top)) for top in layer.tops)
         yield LayerRow(

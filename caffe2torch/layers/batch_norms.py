@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from caffe2torch.code import call, method
+from caffe2torch.dialects.table import SHARED_NORMS, STOCK
 from caffe2torch.graph import Shape, Value, Weight, module
 from caffe2torch.layers.affine import shape_argument
 from caffe2torch.layers.bottoms import four_axes
@@ -104,6 +105,7 @@ def batch_norm(layer: LayerContext, x: Value) -> Value:
     """Batch norm, fused with its Scale. `use_global_stats` outlasts `train()`."""
     p = layer.fields.batch_norm_param
     channels = _channels(layer, x)
+    _settle_sharing(layer)
     mean, variance = layer.weight([channels]), layer.weight([channels])
     count = layer.weight([1])
     factor = np.float32(1) / count.array[0] if count.array[0] else np.float32(0)
@@ -122,6 +124,13 @@ def batch_norm(layer: LayerContext, x: Value) -> Value:
         stored = None
     momentum = round(1 - p.moving_average_fraction, 12)
     return _norm(layer, x, weights, stored, trainable, _eps(layer, p.eps), momentum)
+
+
+def _settle_sharing(layer: LayerContext) -> None:
+    source, saved = layer.source, layer.supply.saved
+    in_doubt = len(layer.fields.param) == 3 and saved.is_overwritten(source)
+    if in_doubt and layer.dialect.meaning(SHARED_NORMS, source) != STOCK:
+        saved.apart.add(source)
 
 
 @converts("BatchNorm", meaning="nvcaffe")

@@ -13,7 +13,7 @@ from caffe2torch.layers.missing import missing_weights
 from caffe2torch.reader.caffemodel import MAX_AXES, Array, unpadded
 from caffe2torch.reader.layer import Layer, LayerError
 from caffe2torch.reader.message import Message
-from caffe2torch.reader.weights import SavedWeights, slot
+from caffe2torch.reader.weights import SavedWeights
 
 MAX_VALUES = 2**31 - 1  # in one blob; Caffe's own limit
 MAX_FILLED = 2**28  # in all the blobs that fillers make for one net
@@ -56,7 +56,7 @@ class BlobSupply:
         fill: float,
     ) -> Weight:
         check_size(layer, "a blob", shape)
-        key = slot(layer, index)
+        key = self.saved.slot(layer, index)
         if key not in self.saved.blobs:
             self._fill(layer, index, shape, filler, fill)
         array = self.saved.blobs[key]
@@ -88,7 +88,7 @@ class BlobSupply:
         fill: float,
     ) -> None:
         # Layers that share the blob, and the reference, must see the same values.
-        key = slot(layer, index)
+        key = self.saved.slot(layer, index)
         with np.errstate(over="ignore"):
             self.saved.blobs[key] = np.broadcast_to(np.float32(fill), shape)
         self.missing[layer] = None

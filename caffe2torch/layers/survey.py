@@ -29,6 +29,7 @@ def scratch_copy(saved: SavedWeights) -> SavedWeights:
     """Weights that a trial may add to, as converting does for missing blobs."""
     scratch = copy(saved)
     scratch.blobs, scratch.bilinear = dict(saved.blobs), dict(saved.bilinear)
+    scratch.apart = set(saved.apart)
     return scratch
 
 

@@ -31,6 +31,7 @@ class SavedWeights:
         self.last_layer = ""  # in the file
         self.has_raw_blobs = False  # only NVCaffe writes those
         self.bilinear: dict[Layer, None] = {}  # the layers that `layers/` computed
+        self.apart: set[Layer] = set()  # the layers that keep their own copies
         self.users: dict[str, list[tuple[Layer, Message]]] = {}  # of each shared name
         for layer in net.layers:
             for spec in layer.fields.param:
@@ -65,35 +66,32 @@ class SavedWeights:
         for index, blob in zip(positions, saved.blobs, strict=True):
             with np.errstate(all="ignore"):  # infinities are refused later
                 own = self.blobs[layer.key, index] = blob.astype("<f4", copy=False)
-            self.blobs[slot(layer, index)] = own
+            self.blobs[self.slot(layer, index)] = own
         self.counts[layer] = positions[-1] + 1
         if saved.positions:  # HDF5 leaves a shared blob out of all but its owner
-            while isinstance(slot(layer, self.counts[layer]), str):
+            while isinstance(self.slot(layer, self.counts[layer]), str):
                 self.counts[layer] += 1
 
-    def norms_saved_apart(self) -> list[Layer]:
-        """BatchNorm layers whose saved statistics lose to those of a shared name."""
-        return [
-            layer
-            for layer in self.counts
-            if layer.type == "BatchNorm"
-            and len(layer.fields.entries.get("param", ())) == 3
-            and any(
-                (own := self.blobs.get((layer.key, index), used)) is not used
-                and not np.array_equal(own, used)
-                for index, used in enumerate(self.of(layer))
-            )
-        ]
+    def is_overwritten(self, layer: Layer) -> bool:
+        """Whether a blob saved for the layer lost to another copy of a shared name."""
+        return any(
+            (own := self.blobs.get((layer.key, index))) is not None
+            and not np.array_equal(own, self.blobs[_stated_slot(layer, index)])
+            for index in range(self.counts.get(layer, 0))
+        )
+
+    def slot(self, layer: Layer, index: int) -> Slot:
+        return (layer.key, index) if layer in self.apart else _stated_slot(layer, index)
 
     def of(self, layer: Layer) -> list[Array]:
         """A layer's blobs, in the shapes in which they were saved."""
         found: list[Array] = []
-        while (blob := self.blobs.get(slot(layer, len(found)))) is not None:
+        while (blob := self.blobs.get(self.slot(layer, len(found)))) is not None:
             found.append(blob)
         return found
 
 
-def slot(layer: Layer, index: int) -> Slot:
+def _stated_slot(layer: Layer, index: int) -> Slot:
     specs = layer.fields.entries.get("param", ())
     return (index < len(specs) and specs[index].value.name) or (layer.key, index)
 
