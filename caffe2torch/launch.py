@@ -38,30 +38,37 @@ class Processes:
 
 
 @contextmanager
-def joined(device_name: str | None, gpu: int | None) -> Iterator[Processes]:
-    """Without a name, the device is that `gpu` if there is CUDA, or else the CPU."""
+def joined(name: str | None, gpu: int | None, in_step: bool) -> Iterator[Processes]:
+    """Without a name, the device is that `gpu` if there is CUDA, or else the CPU.
+
+    Processes `in_step` exchange tensors all along, so each needs a GPU of its own.
+    Others meet only at the end, which some may reach long before the rest.
+    """
     count = int(os.environ.get("WORLD_SIZE", "1")) if "RANK" in os.environ else 1
     wants_cuda = gpu is not None and torch.cuda.is_available()
-    device = _device(device_name or (f"cuda:{gpu}" if wants_cuda else "cpu"), count)
+    name = name or ("cuda" if wants_cuda else "cpu")
+    if name == "cuda" or (name.startswith("cuda:") and in_step and count > 1):
+        name = f"cuda:{os.environ.get('LOCAL_RANK', '0') if count > 1 else gpu or 0}"
+    device = _device(name)
     if count == 1:
         yield Processes(device)
         return
     if sys.platform == "linux" and os.environ.get("LOCAL_WORLD_SIZE") == str(count):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # no other machine joins
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    # A share of `run`'s pictures can end long before the others.
-    distributed.init_process_group(backend, timeout=timedelta(days=1))
+    distributed.init_process_group(
+        "nccl" if in_step and device.type == "cuda" else "gloo",
+        timeout=None if in_step else timedelta(days=1),
+    )
     try:
         yield Processes(device, distributed.get_rank(), count)
     finally:
         distributed.destroy_process_group()
 
 
-def _device(name: str, count: int) -> torch.device:
+def _device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device(name)
     kind, _, index = name.partition(":")
-    index = os.environ.get("LOCAL_RANK", "0") if count > 1 else index or "0"
     gpus = torch.cuda.device_count()
     if kind != "cuda" or not index.isdecimal() or int(index) >= gpus:
         raise ConversionError(

@@ -15,7 +15,7 @@ def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Itera
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > threads:
+            while pending and (len(pending) > threads or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -27,7 +27,7 @@ class Totals:
 
 def run_pictures(request: Request) -> bool:
     """Whether every picture went well."""
-    with joined(request.device, gpu=0) as processes:
+    with joined(request.device, gpu=0, in_step=False) as processes:
         return _run(request, processes)
 
 

@@ -25,7 +25,7 @@ def run_job(job: Job) -> bool:
     """Whether the job reached its end, and was not interrupted."""
     p = job.spec.fields
     gpu = p.device_id if p.solver_mode == "GPU" else None
-    with joined(job.settings.device, gpu) as processes:
+    with joined(job.settings.device, gpu, in_step=True) as processes:
         run = _Run(job, processes)
         try:
             return run.to_the_end()
@@ -37,6 +37,9 @@ def run_job(job: Job) -> bool:
             cause = str(error)
         except (RuntimeError, ValueError, IndexError) as error:
             cause = f"The net cannot run on its data: {error}"
+        finally:
+            # A parallel wrapper that outlives the process group can deadlock at exit.
+            run.solver.model = run.model
         kept = (
             f"\nThe last good snapshot is {printable(run.saved.path)}."
             if run.saved
