@@ -354,7 +354,15 @@ def test_the_page_shows_blobs_of_unequal_shape(stock, folder):
     assert "<b>PyTorch</b><br>1x4x8x9" in (folder / "report.html").read_text()
 
 
-def test_a_changed_weight_fails_though_the_input_never_reaches_it(nets):
+def test_a_dump_needs_no_preprocessing(tmp_path):
+    folder = caffe2torch.convert(*DEMO, tmp_path / "demo", mean=100)
+    (folder / "preprocess.py").unlink()
+    report = verified(*DEMO, "--model", folder, "--against", DEMO_DUMP)
+    assert report["verdict"] == "agrees"
+
+
+@pytest.mark.parametrize("factor", [2, 1.00001])
+def test_a_changed_weight_fails_though_the_input_never_reaches_it(nets, factor):
     text = declare("data", 1, 1, 4, 4) + conv("a", "data", 2)
     text += layer("ReLU", "relu", "a", top="a") + conv("b", "a", 1)
     pair = np.ones((2, 1, 1, 1))
@@ -362,7 +370,7 @@ def test_a_changed_weight_fails_though_the_input_never_reaches_it(nets):
     files = nets.prototxt(text), write_caffemodel(nets.folder / "w.caffemodel", saved)
     folder = caffe2torch.convert(*files, nets.folder / "model")
     weights = load_file(folder / "weights.safetensors")
-    weights["b.weight"] = weights["b.weight"] * np.float32([1, 2]).reshape(2, 1, 1)
+    weights["b.weight"] = weights["b.weight"] * np.float32([1, factor]).reshape(2, 1, 1)
     save_file(weights, folder / "weights.safetensors")
     page = folder / "report.html"
     report = verified(*files, "--model", folder, "--report", page)

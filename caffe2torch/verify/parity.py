@@ -38,7 +38,7 @@ def check_parity(
     with precision.in_force(), ExitStack() as stack:
         subject = open_subject(conversion, folder, precision)
         wiring, recipe = subject.wiring, conversion.recipe
-        if folder and recipe:
+        if folder and recipe and not against:  # a dump brings its own input
             recipe, _ = load_preprocessing(folder, conversion.options)
         maker = InputMaker(conversion, wiring, recipe)
         truth: Truth

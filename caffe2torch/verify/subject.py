@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from caffe2torch.converted import load_model, reading_manifest
 from caffe2torch.emit.manifest import Manifest, build_manifest
+from caffe2torch.emit.weights_file import state_arrays
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.loading import instantiate
 from caffe2torch.options import Options
@@ -20,8 +22,7 @@ from caffe2torch.pipeline import Conversion
 from caffe2torch.reader.caffemodel import Array
 from caffe2torch.reader.net import Layer
 from caffe2torch.verify import probes
-from caffe2torch.verify.difference import compare
-from caffe2torch.verify.precision import TOLERANCE, Precision
+from caffe2torch.verify.precision import Precision
 from caffe2torch.verify.probes import PausedRun, Probe, See, Stop
 from caffe2torch.verify.wiring import Wiring
 
@@ -127,10 +128,9 @@ def _stops(manifest: Manifest, wiring: Wiring) -> dict[Stop, list[Probe]]:
 
 
 def _changed_weights(model: nn.Module, conversion: Conversion) -> dict[str, Layer]:
-    state = model.state_dict()
+    state, converted = model.state_dict(), state_arrays(conversion.tree)
     return {
         key: weight.layer
         for key, weight in conversion.tree.weights.items()
-        if key in state
-        and compare(weight.array, as_array(state[key])).error > TOLERANCE
+        if key in state and not np.array_equal(as_array(state[key]), converted[key])
     }
