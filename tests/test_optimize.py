@@ -112,7 +112,7 @@ def test_a_sum_overwrites_only_a_private_convolution(nets):
     side=st.integers(5, 7),
     dilation=st.integers(1, 4),
     padded=st.floats(0, 1),
-    size=st.tuples(st.integers(17, 70), st.integers(17, 70)),
+    size=st.tuples(st.integers(9, 70), st.integers(9, 70)),
     channels=st.sampled_from([3, 520]),
     bias=st.booleans(),
 )
@@ -124,7 +124,7 @@ def test_winograd_equals_the_direct_convolution(
     direct = nn.Conv2d(*shape, bias=bias)
     fast = FastConv2d(*shape, bias=bias, tile=side - kernel + 1)
     fast.load_state_dict(direct.state_dict() | {"weight": direct.weight.movedim(1, 3)})
-    x = torch.randn(2, channels, *size)
+    x = torch.randn(2, channels, *(max(n, (kernel - 1) * dilation + 1) for n in size))
     with torch.no_grad():
         assert fast.prepared
         assert_near(fast(x), direct(x))

@@ -100,7 +100,7 @@ training_options = adding(
     ),
 )
 
-# PROTOTXT, WEIGHTS, and one option for each field of `Options`.
+# PROTOTXT, WEIGHTS, and one option for each of `Options`' own fields.
 net_parameters = adding(
     click.argument("prototxt", type=PATH),
     click.argument("weights", type=PATH, required=False),

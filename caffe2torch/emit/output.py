@@ -27,13 +27,14 @@ def sources(conversion: Conversion, solver: SolverSpec | None = None) -> dict[st
 def write_conversion(
     conversion: Conversion, folder: Path, force: bool, solver: SolverSpec | None = None
 ) -> None:
+    recipe = conversion.recipe  # which may be refused, so before the weights are copied
+
     def fill(staged: Path) -> Manifest:
         checksum = write_weights(conversion.tree, staged / WEIGHTS_FILE)
         for name, text in sources(conversion, solver).items():
             (staged / name).write_bytes(text.encode())
-        manifest = build_manifest(conversion)
-        if recipe := conversion.recipe:
+        if recipe:
             write_preprocess(recipe, conversion.tree.root.name, staged)
-        return {**manifest, "files": {WEIGHTS_FILE: checksum}}
+        return {**build_manifest(conversion), "files": {WEIGHTS_FILE: checksum}}
 
     write_folder(folder, fill, force)

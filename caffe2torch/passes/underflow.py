@@ -6,7 +6,7 @@ import numpy as np
 
 from caffe2torch.graph import Graph, Weight
 
-TINY = 1e-18  # a product of two such values is subnormal, which is slow on many CPUs
+TINY = 1e-18  # products of smaller values turn subnormal, and slow on many CPUs
 NEGLIGIBLE = 1e-12  # of the layer's largest weight; float32 itself rounds at 1e-7
 
 
@@ -24,5 +24,5 @@ def zero_tiny_filters(graph: Graph) -> Graph:
 
 def _cleaned(weight: Weight) -> Weight:
     sizes = np.abs(weight.array)
-    tiny = sizes < min(TINY, NEGLIGIBLE * float(sizes.max()))
+    tiny = (sizes > 0) & (sizes < min(TINY, NEGLIGIBLE * float(sizes.max())))
     return weight.holding(np.where(tiny, 0, weight.array)) if tiny.any() else weight

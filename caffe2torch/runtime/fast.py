@@ -108,13 +108,8 @@ class FastConv2d(nn.Module):
             return torch.tensor([*rows, at_infinity], dtype=torch.float64)
 
         # Not being buffers, these stay float32 on the CPU wherever the model goes.
-        taps = (
-            self.weight.detach()
-            .cpu()
-            .float()
-            .permute(1, 2, 3, 0)
-            .reshape(kernel**2, -1)
-        )
+        weight = self.weight.detach().cpu().float()
+        taps = weight.permute(1, 2, 3, 0).reshape(kernel**2, -1)
         filters = torch.kron(powers(kernel), powers(kernel)).float() @ taps
         self.filters = filters.view(-1, self.in_channels, self.out_channels)
         self.spread = powers(len(points) + 1).inverse().T.float().contiguous()
@@ -133,10 +128,8 @@ class FastConv2d(nn.Module):
         across = (width + step - 1) // step
         # Bands of about 150 tiles keep the products efficient and the memory small.
         band = step * max(1, 150 // (across * dilation**2))
-        if (
-            torch.compiler.is_compiling()
-        ):  # it would copy the whole result for each band
-            band = height
+        if torch.compiler.is_compiling():
+            band = height  # a compiler would copy the whole result for each band
         y = x.new_empty(len(x), height, width, self.out_channels)
         for picture, result in zip(x.permute(0, 2, 3, 1), y, strict=True):
             for top in range(0, height, band):
