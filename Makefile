@@ -12,7 +12,7 @@ demo: $(READY)
 		--overlay --masks fixtures/demo/masks
 
 test: $(READY)
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -27,7 +27,7 @@ benchmark: $(READY)
 
 schema: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Iproto \
-		--descriptor_set_out=caffe2torch/reader/schema.binpb caffe_schema.proto
+		--descriptor_set_out=caffe2torch/formats/schema.binpb caffe_schema.proto
 
 example: $(READY)
 	$(BIN)/caffe2torch convert $(DEMO) -o build/example --force

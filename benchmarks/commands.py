@@ -40,7 +40,7 @@ def commands(prototxt, weights, out):
         "load()": ["-c", CALL.format("load"), *files],
         "model.load()": ["-c", "import model.model; model.model.load()"],
         "verify": [*cli, "verify", *files],
-        "run, 6 pictures": [
+        "run, 6 images": [
             *(*cli, "run", out / "model", DEMO / "images"),
             *("-o", out / "results", "--mean", "128", "--raw"),
         ],

@@ -17,10 +17,10 @@ import numpy as np
 import torch
 
 from caffe2torch import ConversionError
-from caffe2torch.loading import instantiate
+from caffe2torch.compiler.pipeline import prepare
+from caffe2torch.formats.arrays import Array
+from caffe2torch.model.loading import instantiate
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare
-from caffe2torch.reader.caffemodel import Array
 
 WARM_UP = 3
 # OpenCV clips priors and keeps fractional sizes, which moves some boxes by 0.002.

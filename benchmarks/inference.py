@@ -1,4 +1,4 @@
-"""Times one picture through each way of running a net, side by side in one run.
+"""Times one image through each way of running a net, side by side in one run.
 
 Each row gives the best time, how many times faster that is than one torch call a layer,
 and the error against the default model. A peer that cannot run the net says so.
@@ -18,9 +18,9 @@ import numpy as np
 import torch
 
 import caffe2torch
-from caffe2torch import passes
+from caffe2torch.compiler import passes
+from caffe2torch.compiler.pipeline import prepare
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare
 
 DEMO = Path(__file__).parents[1] / "fixtures/demo"
 BASELINE = "one call a layer"

@@ -12,10 +12,10 @@ from pathlib import Path
 import torch
 
 import caffe2torch
+from caffe2torch.commands.train.labels import label_uses
+from caffe2torch.compiler.pipeline import prepare
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare
 from caffe2torch.runtime.solver import loss_terms
-from caffe2torch.train.labels import label_uses
 
 DEMO = Path(__file__).parents[1] / "fixtures/demo"
 RATE, MOMENTUM, DECAY = 1e-12, 0.9, 1e-4  # a rate so low that every step is alike

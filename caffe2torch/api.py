@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from caffe2torch.emit.output import write_conversion
+from caffe2torch.compiler.emit.output import write_conversion
+from caffe2torch.compiler.lowering.plugins import registry_with
+from caffe2torch.compiler.pipeline import Conversion, prepare, prepare_training
 from caffe2torch.errors import ConversionError
+from caffe2torch.formats.files import AnyPath
+from caffe2torch.net.solver import in_state, read_solver
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare, prepare_training
-from caffe2torch.reader.files import AnyPath
-from caffe2torch.training.solver_spec import read_solver, with_solver
 
 if TYPE_CHECKING:
     from torch import nn
@@ -34,17 +35,33 @@ def convert(
     Raises:
         ConversionError: With the cause and the remedy. Nothing has been written.
     """
-    spec, chosen = with_solver(solver, Options(**options))
-    write_conversion(prepare(prototxt, weights, chosen), Path(out_dir), force, spec)
+    write_model(prototxt, weights, Path(out_dir), force, solver, **options)
     return Path(out_dir)
+
+
+def write_model(
+    prototxt: AnyPath,
+    weights: AnyPath | None,
+    folder: Path,
+    force: bool,
+    solver: AnyPath | None,
+    **options: Any,
+) -> Conversion:
+    """`convert`, for callers that go on to describe what was converted."""
+    chosen = Options.for_solver(**options) if solver else Options(**options)
+    if spec := read_solver(solver) if solver else None:
+        chosen = in_state(chosen, spec.fields.train_state)
+    conversion = prepare(prototxt, weights, chosen)
+    write_conversion(conversion, folder, force, spec)
+    return conversion
 
 
 def load(
     prototxt: AnyPath, weights: AnyPath | None = None, **options: Any
 ) -> "nn.Module":
     """The model that `convert` would write, with its weights, without writing files."""
-    conversion = prepare(prototxt, weights, _for_tensors(options))
-    from caffe2torch.loading import instantiate  # torch is slow to import
+    conversion = prepare(prototxt, weights, _for_tensors(Options(**options)))
+    from caffe2torch.model.loading import instantiate
 
     return instantiate(conversion)
 
@@ -58,19 +75,19 @@ def load_solver(
     `optimizer` and `scheduler`. Without weights, the net starts from its fillers.
     """
     spec = read_solver(solver_prototxt)
-    chosen = _for_tensors({"phase": "train", **options})
-    net = spec.train_net().read(chosen)
-    conversion = prepare_training(net, weights or spec.weights(), chosen)
-    from caffe2torch.loading import instantiate_solver
+    chosen = _for_tensors(Options.for_solver(**options))
+    registry = registry_with(chosen.plugins)
+    net = spec.train_net().read(chosen, registry.traits)
+    conversion = prepare_training(net, weights or spec.weights(), chosen, registry)
+    from caffe2torch.model.loading import instantiate_solver
 
     return instantiate_solver(conversion, spec)
 
 
-def _for_tensors(options: dict[str, Any]) -> Options:
-    chosen = Options(**options)
-    if chosen.picture_flags:
+def _for_tensors(chosen: Options) -> Options:
+    if chosen.image_flags:
         raise ConversionError(
-            f"The model takes prepared tensors, so {chosen.picture_flags[0]} would do "
+            f"The model takes prepared tensors, so {chosen.image_flags[0]} would do "
             "nothing here. Give it to `convert`, which writes preprocess.py."
         )
     return chosen

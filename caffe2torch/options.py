@@ -1,25 +1,76 @@
 """What a user can ask of a conversion."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from caffe2torch.errors import ConversionError, did_you_mean
-from caffe2torch.picture_options import PictureOptions
 
 PHASES = ("test", "train")
 EXTRA_LOSSES = ("iou", "edge")
+ORIGINAL = "original"
+MOST_SIDE = 1 << 14
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(PictureOptions):
+class ImageOptions:
+    """Each one overrides that part of the preset, or of the net's `transform_param`.
+
+    Attributes:
+        preset: The name of a published model's preprocessing, such as "pspnet".
+        mean: What is subtracted: one number, or three in B, G, R order.
+        mean_file: A mean image to subtract: a binaryproto or an npy file.
+        scale: What multiplies the pixels, after the mean is subtracted.
+        rgb: Whether the net takes red first.
+        size: The height and width at which images are fed, or "original".
+    """
+
+    preset: str | None = None
+    mean: Sequence[float] | float | None = None
+    mean_file: str | PathLike[str] | None = None
+    scale: float | None = None
+    rgb: bool | None = None
+    size: Sequence[int] | str | None = None
+
+    def __post_init__(self) -> None:
+        if self.mean is not None and self.mean_file is not None:
+            raise ConversionError("Give --mean or --mean-file, not both.")
+        if self.mean is not None and not (
+            len(self.means) in (1, 3) and all(map(_is_finite, self.means))
+        ):
+            raise ConversionError("--mean takes one number, or three as B,G,R.")
+        if self.scale is not None and not (_is_finite(self.scale) and self.scale):
+            raise ConversionError("--scale takes a number other than 0.")
+        if self.size is not None and self.size != ORIGINAL and not _is_size(self.size):
+            raise ConversionError(
+                f"--size takes a height and a width from 1 to {MOST_SIDE}, or "
+                f"{ORIGINAL!r}."
+            )
+
+    @property
+    def means(self) -> tuple[float, ...]:
+        if self.mean is None:
+            return ()
+        return tuple(self.mean) if isinstance(self.mean, Iterable) else (self.mean,)
+
+    @property
+    def image_flags(self) -> list[str]:
+        """Those that are given, as the command line spells them."""
+        given = (f.name for f in fields(ImageOptions) if vars(self)[f.name] is not None)
+        return [f"--{name.replace('_', '-')}" for name in given]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ImageOptions):
     """The keyword arguments of `convert` and `load`.
 
     Attributes:
-        phase: Which of Caffe's phases the net is built for, "test" or "train".
+        phase: Which of Caffe's phases the net is built for, "test" or "train". The
+            default is "test", or "train" with a solver, `aux_from` or `losses`.
         outputs: The blobs to return; by default, those that no layer reads.
         input_shapes: Shapes by input name, in place of what the prototxt declares.
         dialect: The fork whose meaning ambiguous layers have.
@@ -36,7 +87,7 @@ class Options(PictureOptions):
         losses: The weights of losses to add to the criterion: "iou" and "edge".
     """
 
-    phase: str = "test"
+    phase: str = ""
     outputs: Sequence[str] | None = None
     input_shapes: Mapping[str, Sequence[int]] | None = None
     dialect: str | None = None
@@ -54,12 +105,16 @@ class Options(PictureOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        adds_losses = bool(self.aux_from or self.losses)
+        if not self.phase:
+            object.__setattr__(self, "phase", "train" if adds_losses else "test")
         if self.phase not in PHASES:
             raise ConversionError(
                 f"The phase is 'test' or 'train', not {self.phase!r}."
             )
-        if isinstance(self.outputs, str):
-            raise ConversionError(f"outputs takes a list, such as [{self.outputs!r}].")
+        for name in ("outputs", "stages", "plugins"):
+            if isinstance(one := getattr(self, name), str | PathLike):
+                raise ConversionError(f"{name} takes a list, such as [{str(one)!r}].")
         if not isinstance(self.losses, Mapping):
             raise ConversionError("losses takes weights by name, such as {'iou': 1}.")
         for name in self.losses:
@@ -70,6 +125,25 @@ class Options(PictureOptions):
                 )
         if not all(map(math.isfinite, (self.aux_weight, *self.losses.values()))):
             raise ConversionError("The weight of a loss must be a finite number.")
+        if adds_losses and not self.wants_criterion:
+            raise ConversionError(
+                "--aux-from and --loss add to the criterion, which a model has only at "
+                "--phase train and without --output. Leave one of them out."
+            )
+        if self.optimize and self.phase != "test":
+            raise ConversionError(
+                "--optimize makes a model for inference only. Leave it out to train."
+            )
+
+    @classmethod
+    def for_solver(cls, **given: Any) -> "Options":
+        options = cls(**{**given, "phase": given.get("phase") or "train"})
+        if not options.wants_criterion:
+            raise ConversionError(
+                "A solver needs the net with its criterion: use --phase train, without "
+                "--output."
+            )
+        return options
 
     @property
     def wants_criterion(self) -> bool:
@@ -78,7 +152,7 @@ class Options(PictureOptions):
 
     def record(self) -> dict[str, Any]:
         """Those that shape the model, as JSON values. Paths keep only a name."""
-        shapes, others = self.input_shapes or {}, vars(PictureOptions())
+        shapes, others = self.input_shapes or {}, vars(ImageOptions())
         return {
             **{name: x for name, x in vars(self).items() if name not in others},
             "outputs": list(self.outputs or ()),
@@ -87,3 +161,14 @@ class Options(PictureOptions):
             "stages": list(self.stages),
             "plugins": [Path(plugin).name for plugin in self.plugins],
         }
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def _is_size(size: object) -> bool:
+    sides = size if isinstance(size, Sequence) else ()
+    return len(sides) == 2 and all(
+        isinstance(side, Integral) and 0 < int(side) <= MOST_SIDE for side in sides
+    )

@@ -4,8 +4,8 @@ import inspect
 from collections import defaultdict
 from pathlib import Path
 
-from caffe2torch.dialects import STOCK
-from caffe2torch.layers.registry import converters
+from caffe2torch.compiler.lowering.registry import built_in
+from caffe2torch.dialects.topics import STOCK
 
 PAGE = Path(__file__).with_name("layers.md")
 HEAD = """\
@@ -21,12 +21,16 @@ V0 and V1 spellings convert too. Add others with a [plug-in](plugins.md).
 
 def page() -> str:
     families = defaultdict(list)
-    for kind, meanings in sorted(converters().items()):
+    for kind, meanings in sorted(built_in().converters.items()):
         for meaning, function in sorted(meanings.items(), key=lambda m: m[0] != STOCK):
             name = f"`{kind}`" if meaning == STOCK else f"`{kind}` ({meaning})"
             summary = inspect.getdoc(function).splitlines()[0].replace("|", "\\|")
-            family = function.__module__.rpartition(".")[2].replace("_", " ")
-            families[family.capitalize()].append(f"| {name} | {summary} |\n")
+            file = inspect.getmodule(function)
+            is_fork = ".forks." in file.__name__
+            family = file.__name__.rpartition(".")[2] if is_fork else ""
+            families[f"The fork `{family}`" if is_fork else "Stock Caffe"].append(
+                f"| {name} | {summary} |\n"
+            )
     tables = (
         f"\n## {family}\n\n| Type | In PyTorch |\n|---|---|\n{''.join(rows)}"
         for family, rows in sorted(families.items())

@@ -12,7 +12,7 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=40,
-    suppress_health_check=list(HealthCheck),
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
 

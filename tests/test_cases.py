@@ -5,11 +5,11 @@ import pytest
 import torch
 
 import caffe2torch
+from caffe2torch.compiler.pipeline import prepare
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare
-from caffe2torch.reference.forward import forward
 from support import assert_ruff_clean
 from support.cases import Case
+from support.parity import reference_blobs
 
 
 def pytest_generate_tests(metafunc):
@@ -56,10 +56,7 @@ def test_model_matches_caffe(case, files):
 
 def test_reference_matches_caffe(case, files):
     done = prepare(*files, Options(**case.options()))
-    tops = forward(
-        list(done.tree.graph.tops), done.weights, done.dialect, case.inputs()
-    )
-    case.assert_matches({b.name: x for b, x in tops if b.name in case.info["blobs"]})
+    case.assert_matches(reference_blobs(done, case.inputs(), case.info["blobs"]))
 
 
 def test_emitted_files_pass_ruff(case, files, tmp_path):

@@ -107,9 +107,7 @@ net_parameters = adding(
     click.option(
         "--phase",
         type=click.Choice(PHASES),
-        default="test",
-        show_default=True,
-        help="The Caffe phase to build the net for.",
+        help="The Caffe phase to build the net for.  [default: test]",
     ),
     click.option(
         "--output",

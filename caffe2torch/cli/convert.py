@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from caffe2torch.cli.common import PATH, net_parameters
-from caffe2torch.cli.picture_flags import pixel_options, size_option
-from caffe2torch.options import Options
+from caffe2torch.cli.image_flags import pixel_options, size_option
 
 
 @click.command()
@@ -37,19 +36,11 @@ def convert(
 
     --solver, --aux-from and --loss make train the default phase.
     """
+    from caffe2torch.api import write_model
     from caffe2torch.cli.summary import summary
-    from caffe2torch.emit.output import write_conversion
-    from caffe2torch.pipeline import prepare
-    from caffe2torch.training.solver_spec import with_solver
 
-    source = click.get_current_context().get_parameter_source("phase")
-    trains = solver or options["aux_from"] or options["losses"]
-    if trains and source == click.core.ParameterSource.DEFAULT:
-        options["phase"] = "train"
-    spec, chosen = with_solver(solver, Options(**options))
     folder = folder or Path(prototxt.stem)
-    conversion = prepare(prototxt, weights, chosen)
-    write_conversion(conversion, folder, force, spec)
+    conversion = write_model(prototxt, weights, folder, force, solver, **options)
     click.echo(summary(conversion, folder))
     if conversion.objective:
         click.echo("\nThe total of Criterion, in losses.py, is the sum of:")

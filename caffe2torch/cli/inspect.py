@@ -24,8 +24,8 @@ def inspect(
     Example:
       caffe2torch inspect pspnet.prototxt weights.caffemodel
     """
-    from caffe2torch.inspection.report import inspect_net
-    from caffe2torch.inspection.text import report_lines, verdict_lines
+    from caffe2torch.commands.inspect.report import inspect_net
+    from caffe2torch.commands.inspect.text import report_lines, verdict_lines
 
     report = inspect_net(prototxt, weights, Options(**options))
     if as_json:

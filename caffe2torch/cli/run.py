@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from caffe2torch.cli.common import PATH
-from caffe2torch.cli.picture_flags import numbers, pixel_options, size_option
-from caffe2torch.predict.request import Request
+from caffe2torch.cli.image_flags import numbers, pixel_options, size_option
+from caffe2torch.commands.run.request import Request
 
 MOST_SCALE = 4
 
@@ -20,7 +20,7 @@ def _scales(context: object, parameter: object, text: str) -> list[float]:
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
-@click.argument("pictures", type=PATH, nargs=-1, required=True)
+@click.argument("images", type=PATH, nargs=-1, required=True)
 @click.option("-o", "out", metavar="OUT", type=PATH, help="The folder for the results.")
 @pixel_options
 @size_option
@@ -38,8 +38,8 @@ def _scales(context: object, parameter: object, text: str) -> list[float]:
     multiple=True,
     help="The output to show. Repeat it to average maps.",
 )
-@click.option("--every-input", is_flag=True, help="Give each input the same picture.")
-@click.option("--overlay", is_flag=True, help="Also draw the result on the picture.")
+@click.option("--every-input", is_flag=True, help="Give each input the same image.")
+@click.option("--overlay", is_flag=True, help="Also draw the result on the image.")
 @click.option("--raw", is_flag=True, help="Also save the arrays, as STEM.npz.")
 @click.option(
     "--masks", metavar="DIR", type=PATH, help="Score against masks of the same stems."
@@ -61,10 +61,10 @@ def _scales(context: object, parameter: object, text: str) -> list[float]:
 )
 @click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is one]")
 def run(**arguments: Any) -> None:
-    """Run a converted model on pictures, or on folders of them.
+    """Run a converted model on images, or on folders of them.
 
-    Each picture gives STEM.png at its own size, or a detector's boxes as STEM.json, or
-    a classifier's top five. The exit status is 1 if any picture failed.
+    Each image gives STEM.png at its own size, or a detector's boxes as STEM.json, or
+    a classifier's top five. The exit status is 1 if any image failed.
 
     \b
     Examples:
@@ -73,7 +73,7 @@ def run(**arguments: Any) -> None:
       torchrun --nproc-per-node 4 -m caffe2torch run pspnet val -o maps
     """
     request = Request(**arguments)
-    from caffe2torch.predict.session import run_pictures
+    from caffe2torch.commands.run.session import run_images
 
-    if not run_pictures(request):
+    if not run_images(request):
         raise SystemExit(1)

@@ -6,11 +6,10 @@ from importlib.util import find_spec
 from itertools import zip_longest
 from pathlib import Path
 
-from caffe2torch.emit.printer import string
+from caffe2torch.compiler.emit.printer import string
+from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.errors import dimensions, listing, printable
-from caffe2torch.layers.declared_shapes import hints
-from caffe2torch.pipeline import Conversion
-from caffe2torch.reader.layer import DATA
+from caffe2torch.net.declared_shapes import hints
 
 
 def summary(conversion: Conversion, folder: Path) -> str:
@@ -21,9 +20,11 @@ def summary(conversion: Conversion, folder: Path) -> str:
         ("output", f"{name} ({dimensions(graph.outputs[name].shape)}), {kind}")
         for name, kind in graph.output_kinds().items()
     ]
-    if recipe := conversion.recipe:
-        advice = "" if recipe.is_known else "; `run` will need --preset or --mean"
-        rows.append(("pictures", recipe.describe() + advice))
+    if preprocessing := conversion.preprocessing:
+        advice = (
+            "" if preprocessing.is_known else "; `run` will need --preset or --mean"
+        )
+        rows.append(("images", preprocessing.describe() + advice))
     rows += zip_longest(["dialect"], dialect.describe(), fillvalue="")
     rows += [(label, text) for label, text in _notes(conversion) if text]
     lines = [
@@ -41,7 +42,7 @@ def _notes(conversion: Conversion) -> Iterator[tuple[str, str]]:
     net, saved, graph = conversion.net, conversion.weights, conversion.tree.graph
     if net.file is saved.file:
         yield "net", "the one in the caffemodel, as it was trained"
-    if any(layer.kind == DATA for layer in graph.tops):
+    if any(layer.is_data for layer in graph.tops):
         yield "data", "its data layers are inputs, which take prepared values"
     if guessed := listing(_guessed_inputs(conversion)):
         yield "guessed", f"a shape of {guessed} that fits, since the files give none"
@@ -50,14 +51,23 @@ def _notes(conversion: Conversion) -> Iterator[tuple[str, str]]:
         for x in ("type", "math")
     ):
         yield "precision", "float32, though the net asks NVCaffe for another"
-    filled = conversion.initialized
-    yield "bilinear", listing(layer.key for layer in filled if layer in saved.bilinear)
-    yield "untrained", listing(one.key for one in filled if one not in saved.bilinear)
+    filled, bilinear = conversion.initialized, conversion.supply.bilinear
+    yield "bilinear", listing(layer.key for layer in filled if layer in bilinear)
+    yield "untrained", listing(one.key for one in filled if one not in bilinear)
     trees = filter(None, (conversion.tree, conversion.criterion))
     used = {layer.key for tree in trees for layer in tree.graph.tops}
     left_out = (layer.key for layer in saved.counts if layer.key not in used)
-    if unused := listing([*saved.unused, *left_out]):
+    if unused := listing([*(x for x in saved.unused if x not in used), *left_out]):
         yield "unused", f"the saved {unused}"
+    for layer in (layer for layer in net.layers if not layer.traits.known):
+        named = f"{layer.key!r}, of the unknown type {layer.kind!r}"
+        if layer.is_input:
+            yield "left out", f"{named}: it has no bottoms, so its tops are inputs"
+        elif layer.key not in used:
+            yield "left out", f"{named}: no output needs it"
+    if not conversion.objective:
+        spare = (x.key for x in net.layers if x.traits.known and x.key not in used)
+        yield "left out", listing(spare)
 
 
 def _guessed_inputs(conversion: Conversion) -> Iterator[str]:

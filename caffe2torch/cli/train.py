@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from caffe2torch.cli.common import PATH, training_options
-from caffe2torch.cli.picture_flags import number, numbers
+from caffe2torch.cli.image_flags import pixel_options
 from caffe2torch.options import Options
 
 _COUNT = click.IntRange(min=1)
@@ -40,16 +40,11 @@ def _paths(_: object, __: object, texts: tuple[str, ...]) -> dict[str, str]:
     callback=_paths,
     help="Replace the start of the paths in the prototxts and lists. Repeatable.",
 )
-@click.option("--images", type=PATH, help="Train on this folder of pictures.")
+@click.option("--images", type=PATH, help="Train on this folder of images.")
 @click.option("--masks", type=PATH, help="Their masks, under the same names.")
-@click.option("--test-images", type=PATH, help="Test on this folder of pictures.")
+@click.option("--test-images", type=PATH, help="Test on this folder of images.")
 @click.option("--test-masks", type=PATH, help="Their masks.")
-@click.option(
-    "--mean", metavar="B,G,R", callback=numbers, help="Subtract this from --images."
-)
-@click.option(
-    "--scale", metavar="NUMBER", callback=number, help="Then multiply them by this."
-)
+@pixel_options
 @click.option("--mirror", is_flag=True, help="Mirror half of them at random.")
 @click.option(
     "--batch-size", type=_COUNT, help="For each process, in place of the net's."
@@ -73,10 +68,11 @@ def train(solver: Path, **given: Any) -> None:
       caffe2torch train solver.prototxt --weights srm.caffemodel
       torchrun --nproc-per-node 2 -m caffe2torch train solver.prototxt
     """
-    from caffe2torch.train.job import plan_job
-    from caffe2torch.train.loop import run_job
-    from caffe2torch.train.settings import Settings
+    from caffe2torch.commands.train.job import plan_job
+    from caffe2torch.commands.train.loop import run_job
+    from caffe2torch.commands.train.settings import Settings
 
-    settings = Settings(**{one.name: given.pop(one.name) for one in fields(Settings)})
-    if not run_job(plan_job(solver, Options(phase="train", **given), settings)):
+    names = given.keys() & {one.name for one in fields(Settings)}
+    settings = Settings(**{name: given.pop(name) for name in names})
+    if not run_job(plan_job(solver, Options.for_solver(**given), settings)):
         raise SystemExit(_INTERRUPTED)

@@ -9,16 +9,14 @@ import click
 from click.core import ParameterSource
 
 from caffe2torch.cli.common import PATH, net_parameters
-from caffe2torch.cli.picture_flags import pixel_options
-from caffe2torch.errors import ConversionError, listing
-from caffe2torch.options import Options
+from caffe2torch.cli.image_flags import pixel_options
 
 DTYPES = ("float32", "float64", "tf32", "float16", "bfloat16")
 
 
 def _print_script(context: click.Context, _: object, asked: bool) -> None:
     if asked:
-        script = files("caffe2torch.verify") / "dump_blobs.py"
+        script = files("caffe2torch.commands.verify.oracles") / "dump_blobs.py"
         click.echo(script.read_text("utf-8"), nl=False)
         context.exit()
 
@@ -32,7 +30,7 @@ def _print_script(context: click.Context, _: object, asked: bool) -> None:
     metavar="DIR",
     help="Run and check this folder's model.py, not a fresh conversion.",
 )
-@click.option("--image", type=PATH, help="A picture, in place of the seeded input.")
+@click.option("--image", type=PATH, help="An image, in place of the seeded input.")
 @pixel_options
 @click.option(
     "--against", type=PATH, metavar="NPZ", help="Compare with blobs saved from Caffe."
@@ -81,7 +79,7 @@ def verify(
 ) -> None:
     """Compare the converted model with Caffe, layer by layer.
 
-    The truth is a built-in NumPy reference, unless --against or --caffe-python gives
+    The oracle is a built-in NumPy reference, unless --against or --caffe-python gives
     another. The exit status is 1 if a layer differs or an output is dead.
 
     \b
@@ -97,16 +95,16 @@ def verify(
         )
     if page:
         _check_page(page, prototxt, weights, image, against)
-    from caffe2torch.pipeline import prepare
+    from caffe2torch.commands.verify.parity import check_parity
+    from caffe2torch.commands.verify.report.page import write_page
+    from caffe2torch.commands.verify.report.table import report_text
+    from caffe2torch.commands.verify.report.wording import as_json
+    from caffe2torch.commands.verify.subject import options_for
+    from caffe2torch.compiler.pipeline import prepare
 
-    if folder:
-        options = _with_recorded(options, folder)
-    conversion = prepare(prototxt, weights, Options(**options))
-    from caffe2torch.verify.page import write_page
-    from caffe2torch.verify.parity import check_parity
-    from caffe2torch.verify.table import report_text
-    from caffe2torch.verify.wording import as_json
-
+    source = click.get_current_context().get_parameter_source
+    given = {k: v for k, v in options.items() if source(k) != ParameterSource.DEFAULT}
+    conversion = prepare(prototxt, weights, options_for(folder, given))
     report = check_parity(
         conversion,
         folder,
@@ -130,19 +128,3 @@ def _check_page(page: Path, *sources: Path | None) -> None:
         raise click.BadParameter("its folder does not exist.", param_hint="--report")
     if page.resolve() in [path.resolve() for path in sources if path]:
         raise click.BadParameter("that file is an input.", param_hint="--report")
-
-
-def _with_recorded(options: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """The user's options, and the folder's own where the user gave none."""
-    from caffe2torch.verify.subject import recorded_options
-
-    source = click.get_current_context().get_parameter_source
-    recorded = recorded_options(folder)
-    # A plug-in is code, so only the user may name one to run.
-    if (plugins := recorded.pop("plugins")) and not options["plugins"]:
-        raise ConversionError(
-            f"{folder} was converted with {listing(plugins)}. Give each with --plugin."
-        )
-    given = {k: v for k, v in options.items() if source(k) != ParameterSource.DEFAULT}
-    shapes = {**recorded["input_shapes"], **options["input_shapes"]}
-    return {**options, **recorded, **given, "input_shapes": shapes}

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from caffe2torch.dialects.coordinates import mapped_offsets
-from caffe2torch.reader.net import Layer, Net
-from caffe2torch.reader.weights import SavedWeights
-
-PRECISIONS = ("forward_type", "backward_type", "forward_math", "backward_math")
+from caffe2torch.net.layer import Layer
+from caffe2torch.net.net import Net
+from caffe2torch.net.weights import SavedWeights
 
 
 @dataclass
@@ -26,11 +25,7 @@ Clue = Callable[[Layer, Files], str | None]
 
 
 def kind(*kinds: str) -> Clue:
-    def clue(layer: Layer, _: Files) -> str | None:
-        name = layer.kind if layer.type == "Python" else layer.type
-        return f"is of type {name}" if name in kinds else None
-
-    return clue
+    return lambda layer, _: f"is of type {layer.kind}" if layer.kind in kinds else None
 
 
 def sets(*names: str, within: str = "") -> Clue:
@@ -58,17 +53,6 @@ def old_format(layer: Layer, files: Files) -> str | None:
     return "is in the old `layers` format" if files.net.legacy else None
 
 
-def nvcaffe_files(layer: Layer, files: Files) -> str | None:
-    if layer.type != "BatchNorm":
-        return None
-    if files.weights.has_raw_blobs:
-        return "comes from a caffemodel in NVCaffe's format"
-    for name in PRECISIONS:
-        if files.net.fields.has(f"default_{name}"):
-            return f"is in a net that sets default_{name}"
-    return None
-
-
 def unmappable(layer: Layer, files: Files) -> str | None:
     cause = files.crop_offsets.get(layer)
     return f"cannot be a mapped crop: {cause}" if isinstance(cause, str) else None
@@ -79,13 +63,6 @@ def shifted(layer: Layer, files: Files) -> str | None:
     if not isinstance(offsets, tuple) or not any(offsets):
         return None
     return f"starts at (0, 0) in stock Caffe, but at {offsets} in the HED and FCN forks"
-
-
-def behind_fork_data(layer: Layer, files: Files) -> str | None:
-    for other in files.net.layers:
-        if other.type in ("ImageLabelmapData", "ImageSegData"):
-            return f"is fed by {other.type}, whose forks weigh this loss differently"
-    return None
 
 
 def saved_apart(layer: Layer, files: Files) -> str | None:

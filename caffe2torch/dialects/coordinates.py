@@ -3,23 +3,10 @@
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from caffe2torch.reader.message import Message
-from caffe2torch.reader.net import Layer, Net
-
-CROPS = ("Crop", "AutoCrop")
-# Layers whose pixels lie where those of their first bottom do.
-UNMOVED = frozenset(
-    ("AbsVal", "BNLL", "Dropout", "ELU", "Exp", "Log", "Power", "PReLU", "ReLU")
-    + ("Sigmoid", "TanH", "Threshold", "BN", "BatchNorm", "Bias", "Scale", "Normalize")
-    + ("LRN", "MVN", "Softmax", "Concat", "Eltwise", "Slice", "Split")
-)
-# For each windowed type: its block, its fields' prefix, and whether it enlarges.
-WINDOWED = {
-    "Convolution": ("convolution_param", "", False),
-    "Deconvolution": ("convolution_param", "", True),
-    "Pooling": ("pooling_param", "", False),
-    "UnPooling": ("unpooling_param", "out_", True),
-}
+from caffe2torch.formats.message import Message
+from caffe2torch.net.layer import Layer
+from caffe2torch.net.net import Net
+from caffe2torch.net.traits import Sliding
 
 
 class Axis(NamedTuple):
@@ -43,18 +30,19 @@ def mapped_offsets(net: Net) -> dict[Layer, tuple[int, ...] | str]:
     found: dict[Layer, tuple[int, ...] | str] = {}
     for layer in net.layers:
         bottoms = [grids[bottom.name] for bottom in layer.bottoms]
-        grid = None
-        if layer.type in CROPS and len(bottoms) == 2:
+        grid, pixels = None, layer.traits.pixels
+        window = pixels if isinstance(pixels, Sliding) else None
+        if pixels == "cropped" and len(bottoms) == 2:
             if not layer.fields.has("crop_param"):
                 found[layer] = _offsets(*bottoms)
                 grid = None if isinstance(found[layer], str) else bottoms[1]
-        elif layer.type == "UnPooling" and len(bottoms) == 2:
+        elif layer.needs(1) == "size" and window and len(bottoms) == 2:
             # Its window follows the input's size, and cancels that of pooling by bins.
             undoes = bottoms[0] == Grid(bottoms[0].origin, binned=bottoms[1])
             grid = bottoms[1] if undoes else None
-        elif bottoms:
-            grid = bottoms[0] if layer.type in UNMOVED else _moved(layer, bottoms[0])
-        binned = bottoms[0] if bottoms and layer.type == "Pooling" else None
+        elif bottoms and pixels:
+            grid = _moved(layer, window, bottoms[0]) if window else bottoms[0]
+        binned = bottoms[0] if bottoms and window and not window.enlarges else None
         for top in layer.tops:  # the forks pass over layers that work in place
             grids.setdefault(top.name, grid or Grid(top.name, binned=binned))
     return found
@@ -76,11 +64,9 @@ def _offsets(data: Grid, reference: Grid) -> tuple[int, ...] | str:
     return tuple(offsets)
 
 
-def _moved(layer: Layer, grid: Grid) -> Grid | None:
+def _moved(layer: Layer, window: Sliding, grid: Grid) -> Grid | None:
     """None where the window is unknown, or depends on the input's size."""
-    if layer.type not in WINDOWED:
-        return None
-    block, prefix, enlarges = WINDOWED[layer.type]
+    block, enlarges, prefix = window
     p = layer.fields.get(block)
     if p is None:
         return None

@@ -131,12 +131,12 @@ class FastConv2d(nn.Module):
         if torch.compiler.is_compiling():
             band = height  # a compiler would copy the whole result for each band
         y = x.new_empty(len(x), height, width, self.out_channels)
-        for picture, result in zip(x.permute(0, 2, 3, 1), y, strict=True):
+        for image, result in zip(x.permute(0, 2, 3, 1), y, strict=True):
             for top in range(0, height, band):
                 down = (min(band, height - top) + step - 1) // step
-                below = top + down * step + reach - pad - len(picture)
-                right = across * step + reach - pad - picture.shape[1]
-                rows = F.pad(picture, (0, 0, pad, right, pad - top, below))
+                below = top + down * step + reach - pad - len(image)
+                right = across * step + reach - pad - image.shape[1]
+                rows = F.pad(image, (0, 0, pad, right, pad - top, below))
                 result[top : top + band] = self.convolve(rows)[: height - top, :width]
         return y.permute(0, 3, 1, 2)
 

@@ -108,7 +108,7 @@ def _as_fraction(mask: Tensor) -> Tensor:
 
 
 def as_float_pair(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Both in one float type, wide enough to sum a picture, once the shapes agree."""
+    """Both in one float type, wide enough to sum an image, once the shapes agree."""
     if prediction.shape != target.shape:
         raise ValueError(
             f"prediction {tuple(prediction.shape)} and target {tuple(target.shape)} "
@@ -170,7 +170,7 @@ def egnet_loss(
 def edges_from_mask(mask: Tensor) -> Tensor:
     """1.0 where the central-difference gradient of `mask > 0.5` is not zero, else 0.0.
 
-    The last two axes are the picture's. At its border the difference is one-sided.
+    The last two axes are the image's. At its border the difference is one-sided.
     """
     solid = (mask > 0.5).float().reshape(-1, *mask.shape[-2:])
     padded = F.pad(solid, (1, 1, 1, 1), mode="replicate")

@@ -1,27 +1,47 @@
-"""From a picture to a net's input, and from the net's maps back to the picture."""
+"""From an image to a net's input, and from the net's maps back to the image."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
 
+def resize_bytes(planes: NDArray[Any], size: tuple[int, ...]) -> NDArray[Any]:
+    """Bilinear resizing of C x H x W in OpenCV's fixed point, and so as Caffe's."""
+
+    def taps(old: int, new: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each new pixel's two neighbours, and their shares of 2048."""
+        centres = ((np.arange(new) + 0.5) * (old / new) - 0.5).astype(np.float32)
+        before, share = np.divmod(centres, 1)
+        neighbours = np.stack([before, before + 1]).clip(0, old - 1).astype(int)
+        shares = (np.stack([1 - share, share]) * 2048).round()
+        return neighbours, shares.astype(np.int32)
+
+    if planes.shape[1:] == size:
+        return planes
+    (rows, down), (columns, across) = map(taps, planes.shape[1:], size)
+    near = planes.take(rows, 1).take(columns, 3).astype(np.int32)
+    wide = (near * across).sum(3, np.int32) >> 4
+    return np.asarray((wide * down[..., None] >> 16).sum(1, np.int32) + 2 >> 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Preprocessing:
-    """Call it on a height x width x 3 picture, RGB in 0..255, for the net's input.
+    """Call it on a height x width x 3 image, RGB in 0..255, for the net's input.
 
     Attributes:
         mean: What is subtracted, in B, G, R order: numbers, or planes of `size`.
         scale: What multiplies the difference.
         rgb: The net takes red first, not blue.
-        grey: The net takes one channel.
-        size: The height and width of the input. None keeps the picture's own.
-        fit: How the picture gets that size. "stretch" resizes it. "crop" resizes it
+        grayscale: The net takes one channel.
+        size: The height and width of the input. None keeps the image's own.
+        fit: How the image gets that size. "stretch" resizes it. "crop" resizes it
             to `frame` and takes the centre. "within" keeps its shape and makes it
             as large as fits. "pad" only shrinks it so, and fills up with the mean.
             "windows" covers it with a batch of overlapping parts.
@@ -34,7 +54,7 @@ class Preprocessing:
     mean: ArrayLike = 0.0
     scale: float = 1.0
     rgb: bool = False
-    grey: bool = False
+    grayscale: bool = False
     size: tuple[int, int] | None = None
     fit: str = "stretch"
     frame: tuple[int, int] | None = None
@@ -42,32 +62,43 @@ class Preprocessing:
     resampling: str = "bilinear"
     antialias: bool = False
 
-    def __call__(self, picture: ArrayLike, zoom: float = 1.0) -> Tensor:
+    def __call__(self, image: ArrayLike, zoom: float = 1.0) -> Tensor:
         """N x C x H x W, where N is 1 or the number of windows."""
-        x = torch.from_numpy(np.array(picture, np.float32))
-        if x.dim() != 3 or x.shape[2] != 3:
-            raise ValueError(f"Expected height x width x 3, not {tuple(x.shape)}.")
-        if self.grey:
-            x = (x @ torch.tensor([[0.299], [0.587], [0.114]])).round()
-        size = self.scaled_size(x.shape[0], x.shape[1], zoom)
-        x = self.resize(x.permute(2, 0, 1), size).round().clamp(0, 255).flip(0)
+        x = self.pixels(image, zoom)
+        size = x.shape[1], x.shape[2]
         height, width = size if self.fit == "within" else self.size or size
         if self.fit == "crop":
             top, left = (size[0] - height) // 2, (size[1] - width) // 2
             x = x[:, top : top + height, left : left + width]
-        mean = torch.from_numpy(np.array(self.mean, np.float32))
-        x = (x - (mean if mean.dim() == 3 else mean.view(-1, 1, 1))) * self.scale
-        x = x.flip(0) if self.rgb else x
+        x = self.normalize(x)
         x = F.pad(x, (0, max(width - size[1], 0), 0, max(height - size[0], 0)))
         if self.fit != "windows":
             return x[None].contiguous()
         parts = [x[:, rows, columns] for rows, columns in self.windows(*x.shape[1:])]
         return torch.stack(parts).contiguous()
 
+    def pixels(self, image: ArrayLike, zoom: float = 1.0) -> Tensor:
+        """C x H x W in 0..255 and in BGR order, resized."""
+        x = np.asarray(image)
+        if x.ndim != 3 or x.shape[2] != 3:
+            raise ValueError(f"Expected height x width x 3, not {x.shape}.")
+        x = x @ [[0.299], [0.587], [0.114]] if self.grayscale else x[..., ::-1]
+        x = (x if x.dtype == np.uint8 else x.round()).transpose(2, 0, 1)
+        size = self.scaled_size(x.shape[1], x.shape[2], zoom)
+        if self.resampling == "bilinear" and not self.antialias:
+            x = resize_bytes(x, size)
+        planes = torch.from_numpy(np.array(x, np.float32, order="C"))
+        return self.resize(planes, size).round().clamp(0, 255)
+
+    def normalize(self, planes: Tensor) -> Tensor:
+        mean = torch.from_numpy(np.array(self.mean, np.float32))
+        x = (planes - (mean if mean.dim() == 3 else mean.view(-1, 1, 1))) * self.scale
+        return x.flip(0) if self.rgb else x
+
     def assemble(
         self, maps: Iterable[Tensor], height: int, width: int, zoom: float = 1.0
     ) -> Tensor:
-        """One C x h x w map of a whole picture, from the map of each of its inputs.
+        """One C x h x w map of a whole image, from the map of each of its inputs.
 
         Overlaps are averaged and the padding is cut off. `resize` does the rest.
         """
@@ -91,7 +122,7 @@ class Preprocessing:
         return F.interpolate(planes[None], size, mode=mode, antialias=smooth)[0]
 
     def scaled_size(self, height: int, width: int, zoom: float) -> tuple[int, int]:
-        """A picture's size after it is resized, and before it is cut or padded."""
+        """An image's size after it is resized, and before it is cut or padded."""
         if not self.size or self.fit in ("stretch", "crop"):
             return self.frame or self.size or (height, width)
         if self.fit != "windows":

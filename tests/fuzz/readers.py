@@ -21,20 +21,22 @@ from random import Random
 import atheris
 
 with atheris.instrument_imports(include=["caffe2torch"]):
+    from caffe2torch.compiler.lowering import blobs
+    from caffe2torch.compiler.lowering.registry import built_in
+    from caffe2torch.compiler.pipeline import prepare
     from caffe2torch.errors import ConversionError
-    from caffe2torch.layers import blobs
-    from caffe2torch.layers.registry import converters
+    from caffe2torch.formats import schema
+    from caffe2torch.formats.files import open_file
+    from caffe2torch.net.net import read_net
+    from caffe2torch.net.weights import SavedWeights
     from caffe2torch.options import PHASES, Options
-    from caffe2torch.pipeline import prepare
-    from caffe2torch.reader import schema
-    from caffe2torch.reader.files import open_file
-    from caffe2torch.reader.net import read_net
-    from caffe2torch.reader.weights import SavedWeights
 
-    converters()
+    built_in()
 
 CASE = Path(__file__).parents[2] / "fixtures/cases/v1_net_v1_weights"
-NET = read_net(open_file(CASE / "net.prototxt"), "test")
+NET = read_net(
+    open_file(CASE / "net.prototxt"), Options(phase="test"), built_in().traits
+)
 NUMBERS = (0, 1, 2, 3, 5, -1, -2, -5, 0.5, 64, 10**5, 2**31 - 1, 1e39, "inf", "nan")
 blobs.MAX_FILLED = 1 << 18  # or all the time goes into drawing random weights
 
@@ -57,7 +59,7 @@ def mutate_text(data, max_size, seed):
         return atheris.Mutate(data, max_size)
     word, new = random.choice(words), str(random.choice(NUMBERS))
     if word[0].startswith('"'):
-        new = f'"{random.choice(list(converters()))}"'
+        new = f'"{random.choice(list(built_in().converters))}"'
     elif word[1]:
         block = schema.descriptor("LayerParameter").fields_by_name.get(word[0][:-2])
         field = block and random.choice(list(block.message_type.fields))

@@ -3,10 +3,10 @@
 import re
 
 import caffe2torch
+from caffe2torch.compiler.pipeline import prepare
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare
 from support.nets import layer
-from support.windows import net_text
+from support.parity import net_text
 
 WINDOW = "<kernel_size: <1-4>|kernel_h: <1-4> kernel_w: <1-3>> <|stride: <1-4>>"
 PAD = "<|pad: <0-2>|pad_h: <0-2> pad_w: <0-1>>"

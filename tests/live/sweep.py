@@ -22,11 +22,10 @@ import torch
 from random_nets import random_net
 
 import caffe2torch
+from caffe2torch.compiler.pipeline import prepare
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare
-from caffe2torch.reference.forward import forward
 from support.nets import Nets
-from support.windows import net_text
+from support.parity import net_text, reference_blobs
 
 
 def write_trials(nets, rng):
@@ -74,8 +73,7 @@ def verdict(prototxt, files, inputs, outputs):
         return f"only Caffe refuses: {re.findall(r'] (.*)', log)[:1]}"
     if not all((np.abs(blob) < 1e30).all() for blob in truth.values()):
         return "not finite in Caffe"
-    tops = forward(list(done.tree.graph.tops), done.weights, done.dialect, inputs)
-    for name, value in {blob.name: value for blob, value in tops}.items():
+    for name, value in reference_blobs(done, inputs).items():
         if name in outputs and not agrees(value, truth[name]):
             return f"! the reference differs at {name}"
     model = caffe2torch.load(*files, outputs=outputs)

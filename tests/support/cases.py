@@ -45,7 +45,9 @@ class Case:
     def assert_matches(self, blobs):
         for name, spec in self.info["blobs"].items():
             found = np.asarray(blobs[name])
-            assert list(found.shape) == spec["shape"] or found.size == 1, name
+            # Old forks give every blob four axes, so a loss is 1x1x1x1 there.
+            padded = [*found.shape, 1, 1, 1, 1][:4]
+            assert spec["shape"] in (list(found.shape), padded), name
             found, count = found.ravel(), self.info["samples"]
             if found.size > count:
                 found = found[np.random.RandomState(0).randint(found.size, size=count)]

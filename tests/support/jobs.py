@@ -5,10 +5,10 @@ import csv
 import numpy as np
 from PIL import Image
 
+from caffe2torch.commands.train.feed import Feed
+from caffe2torch.commands.train.job import plan_job
+from caffe2torch.commands.train.settings import Settings
 from caffe2torch.options import Options
-from caffe2torch.train.feed import Feed
-from caffe2torch.train.job import plan_job
-from caffe2torch.train.settings import Settings
 from support.nets import conv, layer
 
 FILLER = 'weight_filler { type: "xavier" }'
@@ -16,14 +16,14 @@ RATES = 'base_lr: 0.05 momentum: 0.9 lr_policy: "poly" power: 0.9 max_iter: 8\n'
 
 
 def write_pairs(folder, count=5, size=(9, 11), foreground=1):
-    """Pictures whose red channel is bright where the mask is set, and their list."""
+    """Images whose red channel is bright where the mask is set, and their list."""
     random = np.random.RandomState(0)
     for name in ("images", "masks"):
         (folder / name).mkdir(parents=True)
     for at in range(count):
-        picture = random.randint(256, size=(*size, 3), dtype=np.uint8)
-        mask = np.uint8(picture[..., 0] > 127) * np.uint8(foreground)
-        Image.fromarray(picture).save(folder / f"images/{at}.png")
+        image = random.randint(256, size=(*size, 3), dtype=np.uint8)
+        mask = np.uint8(image[..., 0] > 127) * np.uint8(foreground)
+        Image.fromarray(image).save(folder / f"images/{at}.png")
         Image.fromarray(mask).save(folder / f"masks/{at}.png")
     lines = [f"images/{at}.png masks/{at}.png\n" for at in range(count)]
     (folder / "list.txt").write_text("".join(lines))

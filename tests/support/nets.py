@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import caffe2torch
+from caffe2torch.commands.verify.parity import check_parity
+from caffe2torch.compiler.pipeline import prepare
+from caffe2torch.formats.schema import message_class
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare
-from caffe2torch.reader.schema import message_class
-from caffe2torch.verify.parity import check_parity
 
 
 def declare(name, *shape):
@@ -62,7 +62,7 @@ class Nets:
         random, layers = np.random.RandomState(0), []
         for source in draft.tree.graph.tops:
             blobs = []
-            for blob in draft.weights.of(source):
+            for blob in draft.supply.of(source):
                 # Vectors are positive, since some of them are variances.
                 is_vector = blob.size in (1, *blob.shape)
                 spread = (3 * len(blob) / blob.size) ** 0.5 if blob.ndim else 1
@@ -78,11 +78,11 @@ class Nets:
         files = self.files(text, **options)
         return caffe2torch.convert(*files, files[0].with_suffix(""), **options)
 
-    def assert_parity(self, text, **options):
+    def assert_parity(self, text, verdict="agrees", **options):
         """The emitted model agrees with the reference at every layer."""
         conversion = prepare(*self.files(text, **options), Options(**options))
         report = check_parity(conversion)
-        assert report.first_difference is None, text
+        assert report.verdict == verdict, text
         return report
 
     def refusal(self, text, **options):

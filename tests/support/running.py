@@ -1,4 +1,4 @@
-"""Pictures and small nets for `run`."""
+"""Images and small nets for `run`."""
 
 import numpy as np
 from PIL import Image
@@ -24,8 +24,8 @@ def save(path, pixels):
 
 
 def pixels_of(path):
-    with Image.open(path) as picture:
-        return np.array(picture)
+    with Image.open(path) as image:
+        return np.array(image)
 
 
 def bgr(pixels):

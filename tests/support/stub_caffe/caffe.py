@@ -9,13 +9,14 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from caffe2torch.compiler.lowering.registry import built_in
+from caffe2torch.compiler.pipeline import prepare
+from caffe2torch.formats.files import open_file
+from caffe2torch.formats.schema import message_class
+from caffe2torch.net.net import read_net
+from caffe2torch.net.weights import SavedWeights
 from caffe2torch.options import Options
-from caffe2torch.pipeline import prepare
-from caffe2torch.reader.files import open_file
-from caffe2torch.reader.net import read_net
-from caffe2torch.reader.schema import message_class
-from caffe2torch.reader.weights import SavedWeights
-from caffe2torch.reference.forward import Context, compute
+from caffe2torch.reference.forward import Forward
 
 TRAIN, TEST = "train", "test"
 sys.modules["caffe.proto"] = SimpleNamespace(
@@ -26,7 +27,11 @@ sys.modules["caffe.proto"] = SimpleNamespace(
 class Net:
     def __init__(self, prototxt, phase):
         tops = [
-            t.name for x in read_net(open_file(prototxt), phase).layers for t in x.tops
+            t.name
+            for x in read_net(
+                open_file(prototxt), Options(phase=phase), built_in().traits
+            ).layers
+            for t in x.tops
         ]
         options = Options(phase=phase, init_missing=True, outputs=tops)
         self.done = prepare(prototxt, None, options)
@@ -44,11 +49,13 @@ class Net:
 
     def copy_from(self, path):
         saved = SavedWeights(self.done.net, open_file(path))
-        self.done.weights.blobs.update(saved.blobs)
+        self.done.supply.blobs.update(saved.blobs)
 
     def _forward(self, start, end):
+        done = self.done
+        known = done.supply.of, done.dialect, done.registry.formulas
+        reference = Forward(done.net.flow, *known, {}, ())
         for layer in self.layers[start : end + 1]:
-            context = Context(layer, self.done.weights.of(layer), self.done.dialect)
-            tops = compute(context, [self.blobs[b.name].data for b in layer.bottoms])
-            for top, value in zip(layer.tops, tops, strict=True):
+            bottoms = [self.blobs[b.name].data for b in layer.bottoms]
+            for top, value in reference.compute(layer, bottoms).items():
                 self.blobs[top.name].data = value

@@ -1,0 +1,1 @@
+"""`caffe2torch run`: images in; maps, classes or boxes out."""

@@ -1,0 +1,91 @@
+"""From a net's outputs to probabilities, and from those to a map of the image."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from caffe2torch.commands.run.engine import Blobs
+from caffe2torch.compiler.preprocessing.signature import Output
+from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
+from caffe2torch.runtime.preprocessing import Preprocessing
+
+Size = tuple[int, int]
+
+_CLASSES_AT_ONCE = 8  # 150 classes of a photograph would take gigabytes
+
+
+def probabilities(
+    stream: Iterator[Blobs], outputs: Sequence[Output], preprocessing: PreprocessingSpec
+) -> Tensor:
+    """C x h x w for the next input, whose mirror image follows if there is one."""
+    blobs, mirrored = next(stream), next(stream) if preprocessing.mirror else None
+    found = []
+    for name, _, kind in outputs:
+        x = blobs[name][0].float()
+        apart = len(x) == 1 or preprocessing.multi_label
+        if mirrored:
+            both = x, mirrored[name][0].float().flip(-1)
+            if kind == "probabilities":
+                both = _logits(both[0], apart), _logits(both[1], apart)
+            x = both[0] + both[1]
+        if mirrored or (kind == "logits" and not (preprocessing.levels and apart)):
+            x = x.sigmoid() if apart else x.softmax(0)
+        found.append(x)
+    return torch.stack(found).mean(0) if len(found) > 1 else found[0]
+
+
+def _logits(p: Tensor, apart: bool) -> Tensor:
+    """Up to a constant that a softmax ignores."""
+    return p.logit(1e-7) if apart else p.clamp(min=torch.finfo(p.dtype).tiny).log()
+
+
+def grayscale_maps(
+    scales: Sequence[Tensor],
+    size: Size,
+    preprocessing: PreprocessingSpec,
+    steps: Preprocessing,
+) -> Tensor:
+    """K x H x W in 0..1. K is 1, unless each class has a map of its own."""
+    low, high = preprocessing.levels or (0, 1)
+    planes = (p if preprocessing.multi_label else p[-1:] for p in scales)
+    clipped = (((p - low) / (high - low)).clamp(0, 1) for p in planes)
+    x = torch.stack([steps.resize(p, size) for p in clipped]).mean(0)
+    if preprocessing.blur:  # OpenCV's 5x5 Gaussian
+        taps = x.new_tensor([1, 4, 6, 4, 1]) / 16
+        mode = "reflect" if min(size) > 2 else "replicate"
+        padded = F.pad(x[:, None], (2, 2, 2, 2), mode)
+        x = F.conv2d(padded, taps.outer(taps)[None, None])[:, 0]
+    if preprocessing.stretch:
+        least = x.min() * (preprocessing.stretch == "min-max")
+        if (span := x.max() - least) > 1e-6:  # below that it is rounding noise
+            x = (x - least) / span
+    return x.clamp(0, 1)
+
+
+def class_planes(
+    scales: Sequence[Tensor], size: Size, steps: Preprocessing, renormalise: bool
+) -> Iterator[Tensor]:
+    """The classes' probabilities at the image's size, a few classes at a time."""
+    # Resizing is linear, so the sum of the resized planes is the resized sum.
+    sums = [steps.resize(p.sum(0, True), size) if renormalise else 1 for p in scales]
+    for first in range(0, len(scales[0]), _CLASSES_AT_ONCE):
+        parts = (p[first : first + _CLASSES_AT_ONCE] for p in scales)
+        shares = [steps.resize(p, size) / s for p, s in zip(parts, sums, strict=True)]
+        yield torch.stack(shares).mean(0) if len(shares) > 1 else shares[0]
+
+
+def likeliest(planes: Iterator[Tensor]) -> Tensor:
+    """H x W: the class with the largest value, the first in a tie."""
+    best, classes = next(planes).max(0)
+    for turn, part in enumerate(planes, 1):
+        values, at = part.max(0)
+        classes = torch.where(values > best, at + turn * _CLASSES_AT_ONCE, classes)
+        best = torch.maximum(best, values)
+    return classes
+
+
+def class_numbers(x: Tensor, size: Size) -> Tensor:
+    """H x W, from a net that ends in its own argmax."""
+    return F.interpolate(x[None, :1], size, mode="nearest-exact")[0, 0].long()

@@ -1,0 +1,1 @@
+"""Layer-by-layer comparison of an emitted model with an oracle."""

@@ -1,0 +1,1 @@
+"""Runs the model beside an oracle, and explains each difference."""

@@ -1,0 +1,138 @@
+"""Compares the emitted model with an oracle, and names the first difference."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from caffe2torch.commands.devices import computing_on
+from caffe2torch.commands.verify.compare.precision import Precision
+from caffe2torch.commands.verify.compare.statuses import compare_layers
+from caffe2torch.commands.verify.inputs.dead_outputs import dead_outputs
+from caffe2torch.commands.verify.inputs.seeded import InputMaker
+from caffe2torch.commands.verify.oracles.oracle import Dump, Oracle, Reference
+from caffe2torch.commands.verify.oracles.pycaffe import dump_with
+from caffe2torch.commands.verify.report.findings import Report, Row
+from caffe2torch.commands.verify.subject import Inputs, Subject, open_subject
+from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.errors import listing
+from caffe2torch.formats.arrays import Array
+from caffe2torch.model.converted import load_preprocessing
+from caffe2torch.net.layer import Layer
+
+
+def check_parity(
+    conversion: Conversion,
+    folder: Path | None = None,
+    *,
+    image: Path | None = None,
+    against: Path | None = None,
+    caffe_python: str | None = None,
+    device: str = "cpu",
+    dtype: str = "float32",
+) -> Report:
+    """Check a folder's model, or else the one that `convert` would write.
+
+    The oracle is the dump `against`, or the Caffe that `caffe_python` imports, or else
+    the built-in reference.
+    """
+    precision = Precision(device, dtype)
+    with computing_on(device, dtype == "tf32"), ExitStack() as stack:
+        subject = open_subject(conversion, folder, precision)
+        wiring, preprocessing = subject.wiring, conversion.preprocessing
+        if folder and preprocessing and not against:  # a dump brings its own input
+            preprocessing, _ = load_preprocessing(folder, conversion.options)
+        maker = InputMaker(conversion, wiring, preprocessing)
+        oracle: Oracle
+        if against:
+            oracle = dump = Dump(against, conversion.net, wiring)
+            source, described, inputs = str(against), "the dump's own", dump.inputs
+            dead = dead_outputs(subject, inputs, maker.images)
+        else:
+            described, inputs, dead = _liveliest(subject, maker, image)
+            wiring.shapes.update(maker.wiring.shapes)  # the batch may have been cut
+            source = "the built-in NumPy reference"
+            oracle = Reference(conversion, subject, inputs)
+        if caffe_python:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            path = dump_with(caffe_python, conversion, wiring, inputs, scratch)
+            source = f"the Caffe of {caffe_python}"
+            oracle = Dump(path, conversion.net, wiring)
+        rows = compare_layers(subject, oracle, inputs)
+        first = next((row for row in rows if row.status == "differs"), None)
+        first = first or _fault_unseen_change(rows, subject)
+        suspects: list[Layer] = []
+        notes: list[str] = []
+        if first:
+            narrower = None
+            if isinstance(oracle, Dump):
+                narrower = _by_reference(first, conversion, subject, inputs)
+            suspects, notes = _suspects(first, narrower, conversion, subject)
+    outputs = [row for row in rows if row.blob in wiring.outputs]
+    title, notes = conversion.tree.root.name, notes + subject.notes
+    return Report(
+        title, source, described, precision, rows, outputs, suspects, dead, notes
+    )
+
+
+def _liveliest(
+    subject: Subject, maker: InputMaker, image: Path | None
+) -> tuple[str, dict[str, Array], dict[str, str]]:
+    """The first inputs that leave no output dead, or else the fewest."""
+    best = None
+    choices = [maker.with_image(image)] if image else maker.seeded()
+    for described, inputs in choices:
+        dead = dead_outputs(subject, inputs, maker.images)
+        if best is None or len(dead) < len(best[2]):
+            best = described, inputs, dead
+        if not dead:
+            break
+    assert best
+    return best
+
+
+def _fault_unseen_change(rows: list[Row], subject: Subject) -> Row | None:
+    """A changed weight is a fault even if this input leaves its channel at 0."""
+    changed = set(subject.changed.values())
+    row = next((row for row in rows if changed.intersection(row.covers)), None)
+    if row:
+        row.status, row.own = "differs", None
+        row.note = "It agrees on this input, but need not on another."
+    return row
+
+
+def _by_reference(
+    first: Row, conversion: Conversion, subject: Subject, inputs: Inputs
+) -> Row | None:
+    """Among layers that a dump cannot tell apart, the one that the reference faults."""
+    if len(first.covers) <= 1 + len(subject.fused[first.layer.key]):
+        return None
+    try:
+        rows = compare_layers(subject, Reference(conversion, subject, inputs), inputs)
+    except (ValueError, IndexError):  # a dump's input need not be valid for this net
+        return None
+    faults = (row for row in rows if row.status == "differs")
+    return next((row for row in faults if row.layer in first.covers), None)
+
+
+def _suspects(
+    first: Row, narrower: Row | None, conversion: Conversion, subject: Subject
+) -> tuple[list[Layer], list[str]]:
+    """The layers that a row answers for, the likeliest first, and the evidence."""
+    row, notes = narrower or first, []
+    layers = [layer for layer in row.covers if layer in first.covers]
+    # A fused module takes its arguments, such as an epsilon, from its first layer.
+    module = [
+        x for x in layers if x is row.layer or x.key in subject.fused[row.layer.key]
+    ]
+    changed = [layer for layer in layers if layer in subject.changed.values()]
+    culprit = (changed or module)[0]
+    if narrower:
+        notes.append(
+            f"The dump cannot tell {len(first.covers)} layers apart there; the "
+            "built-in reference singles this one out."
+        )
+    if keys := [key for key, layer in subject.changed.items() if layer is culprit]:
+        notes.append(f"These weights are not the caffemodel's: {listing(keys)}.")
+    if culprit in conversion.initialized:
+        notes.append("Its weights came from fillers, which Caffe may run another way.")
+    return [culprit, *(x for x in reversed(first.covers) if x is not culprit)], notes

@@ -1,0 +1,1 @@
+"""What a comparison found: as data, in the terminal and as a page."""

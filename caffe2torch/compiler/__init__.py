@@ -1,0 +1,1 @@
+"""From a net to PyTorch source. `pipeline.py` runs the stages; none imports torch."""

@@ -1,0 +1,64 @@
+"""The text of `model.py`."""
+
+from collections.abc import Iterator
+
+from caffe2torch.compiler.emit.classes import block_class, model_class
+from caffe2torch.compiler.emit.printer import INDENT
+from caffe2torch.compiler.emit.source import source_file
+from caffe2torch.compiler.ir.graph import BOXES, Graph, Value
+from caffe2torch.compiler.pipeline import Conversion
+
+WEIGHTS_FILE = "weights.safetensors"
+_ROWS = "(1, 1, K, 7), rows of image, class, score and corners in 0..1"
+
+_LOAD = '''\
+def load(weights: str | Path | None = None) -> {name}:
+    """The model in {mode} mode, with the weights beside this file or those given."""
+    model = {name}()
+    load_model(model, str(weights or Path(__file__).with_name("{file}")))
+    return model.{mode}()'''
+
+
+def model_source(conversion: Conversion) -> str:
+    tree = conversion.tree
+    mode = "train" if conversion.options.phase == "train" else "eval"
+    head = conversion.objective.head if conversion.objective else None
+    definitions = [
+        *map(block_class, tree.blueprints.by_signature.values()),
+        model_class(tree, _interface(conversion), head),
+        [_LOAD.format(name=tree.root.name, mode=mode, file=WEIGHTS_FILE)],
+    ]
+    return source_file(
+        _provenance(conversion), definitions, conversion.registry.library
+    )
+
+
+def _provenance(conversion: Conversion) -> Iterator[str]:
+    yield f"{conversion.tree.root.name}, converted from Caffe by caffe2torch."
+    yield ""
+    yield "Source files, with their SHA-256:"
+    for file in conversion.files:
+        yield f"{INDENT}{file.path.name} {file.sha256}"
+
+
+def _interface(conversion: Conversion) -> Iterator[str]:
+    graph = conversion.tree.graph
+    yield f"Computes what Caffe computes in the {conversion.options.phase} phase."
+    yield ""
+    yield "Inputs, at their declared size:"
+    for value in graph.inputs:
+        yield f"{INDENT}{value.name}: {_shape(value, graph)}"
+    yield ""
+    yield "Output:" if len(graph.outputs) == 1 else "Outputs, as a dict:"
+    for name, kind in graph.output_kinds().items():
+        held = (
+            _ROWS if kind == BOXES else f"{_shape(graph.outputs[name], graph)}, {kind}"
+        )
+        yield f"{INDENT}{name}: {held}"
+
+
+def _shape(value: Value, graph: Graph) -> str:
+    sizes = list(map(str, value.shape))
+    if graph.inputs and value.shape and value.shape[:1] == graph.inputs[0].shape[:1]:
+        sizes[0] = "N"
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"

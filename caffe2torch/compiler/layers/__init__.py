@@ -1,0 +1,1 @@
+"""The converters of stock Caffe's layers: one file a family, one function a type."""

@@ -1,0 +1,1 @@
+"""From a net to the IR: the driver, and what it gives each converter."""

@@ -1,0 +1,137 @@
+"""From Caffe's files to the module tree: every step of a conversion but the output."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from caffe2torch.compiler.ir.graph import Graph
+from caffe2torch.compiler.lowering.blobs import BlobSupply
+from caffe2torch.compiler.lowering.build import lower
+from caffe2torch.compiler.lowering.plugins import registry_with
+from caffe2torch.compiler.lowering.registry import Registry
+from caffe2torch.compiler.lowering.sources import Sources
+from caffe2torch.compiler.objective.added_losses import add_extra_losses, fit_losses
+from caffe2torch.compiler.objective.auxiliary import add_auxiliary_head
+from caffe2torch.compiler.objective.gradients import stop_gradients
+from caffe2torch.compiler.objective.objective import Objective, ends_of, own_objective
+from caffe2torch.compiler.objective.split import TOTAL, split_objective
+from caffe2torch.compiler.passes import run_passes
+from caffe2torch.compiler.preprocessing.choosing import (
+    outputs_for_preset,
+    preprocessing_for,
+)
+from caffe2torch.compiler.preprocessing.signature import Signature
+from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
+from caffe2torch.compiler.structure.names import model_name
+from caffe2torch.compiler.structure.tree import Tree, build_tree
+from caffe2torch.dialects.decisions import Dialect
+from caffe2torch.errors import ConversionError
+from caffe2torch.formats.files import AnyPath, SourceFile, open_file
+from caffe2torch.net.layer import Layer
+from caffe2torch.net.net import Net
+from caffe2torch.net.opening import open_net
+from caffe2torch.net.weights import SavedWeights
+from caffe2torch.options import Options
+
+
+@dataclass(frozen=True)
+class Conversion:
+    net: Net
+    weights: SavedWeights
+    options: Options
+    registry: Registry
+    dialect: Dialect
+    supply: BlobSupply  # each layer's blobs, saved or filled
+    tree: Tree
+    criterion: Tree | None = None  # from the model's outputs and labels to the losses
+    objective: Objective | None = None  # both, before they were parted
+
+    @property
+    def initialized(self) -> list[Layer]:
+        """The layers whose weights came from fillers."""
+        return list(self.supply.missing)
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return list(dict.fromkeys(filter(None, (self.net.file, self.weights.file))))
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature.of_graph(self.tree.graph)
+
+    @cached_property
+    def preprocessing(self) -> PreprocessingSpec | None:
+        """How the model takes images, if it takes any."""
+        return preprocessing_for(self.net, self.signature, self.options)
+
+    def require_criterion(self) -> Tree:
+        """The criterion, which in training must have a total."""
+        scorer = self.criterion
+        if scorer and (self.options.phase == "test" or TOTAL in scorer.graph.outputs):
+            return scorer
+        raise ConversionError(
+            f"{self.net.file} has no loss layer in the {self.options.phase} phase, and "
+            "no logits that a loss would fit. Add a loss layer to it."
+        )
+
+
+def open_sources(
+    prototxt: AnyPath, weights: AnyPath | None, options: Options
+) -> Sources:
+    registry = registry_with(options.plugins)
+    net, saved = open_net(prototxt, weights, options, registry.traits)
+    if options.preset and options.phase == "test" and not options.outputs:
+        options = replace(options, outputs=outputs_for_preset(net, options.preset))
+    return Sources(net, saved, options, registry)
+
+
+def prepare(prototxt: AnyPath, weights: AnyPath | None, options: Options) -> Conversion:
+    return compile_net(
+        open_sources(prototxt, weights, options), options.wants_criterion
+    )
+
+
+def prepare_training(
+    net: Net, weights: AnyPath | None, options: Options, registry: Registry
+) -> Conversion:
+    """A solver's net with its criterion. Without weights, it starts from fillers."""
+    saved = SavedWeights(net, None if weights is None else open_file(weights))
+    options = replace(options, init_missing=options.init_missing or weights is None)
+    conversion = compile_net(Sources(net, saved, options, registry), scored=True)
+    conversion.require_criterion()
+    return conversion
+
+
+def compile_net(sources: Sources, scored: bool = False) -> Conversion:
+    """With `scored`, the losses are parted from the network, as its criterion."""
+    net, saved, options = sources.net, sources.weights, sources.options
+    lowering = lower(sources.returning(ends_of(net)) if scored else sources)
+    graph, supply = stop_gradients(lowering.graph(), net), lowering.supply
+    supply.check_complete()
+    objective = _objective(graph, sources, supply) if scored else None
+    criterion, library = None, sources.registry.library
+    if objective:
+        graph, scoring = split_objective(objective)
+        criterion = build_tree(scoring, "Criterion", True, library)
+    graph = run_passes(graph, options)
+    stems = (file.path.stem for file in (net.file, saved.file) if file)
+    tree = build_tree(graph, model_name(net.name, *stems), options.flat, library)
+    return Conversion(
+        net,
+        saved,
+        options,
+        sources.registry,
+        supply.dialect,
+        supply,
+        tree,
+        criterion,
+        objective,
+    )
+
+
+def _objective(graph: Graph, sources: Sources, supply: BlobSupply) -> Objective | None:
+    objective, options = own_objective(graph), sources.options
+    if options.phase == "train" or not objective.terms:
+        objective = fit_losses(objective)
+    objective = add_auxiliary_head(objective, sources, supply)
+    objective = add_extra_losses(objective, options.losses)
+    return objective if objective.terms else None

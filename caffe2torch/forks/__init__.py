@@ -1,0 +1,1 @@
+"""One file a fork: its converters, traits and meanings. NAME.fields has its fields."""

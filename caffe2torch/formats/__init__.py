@@ -1,0 +1,1 @@
+"""Caffe's file formats and images: reading them, and writing files whole."""

@@ -1,0 +1,1 @@
+"""A net in Caffe's own terms: layers, their traits, blobs and weights."""

@@ -1,1 +1,0 @@
-"""`caffe2torch run`: pictures in; maps, classes or boxes out."""

@@ -1,1 +1,0 @@
-"""Caffe's files, read into Caffe's own terms."""

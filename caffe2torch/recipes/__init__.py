@@ -1,1 +1,0 @@
-"""How pictures go into a net, and what is made of its outputs. No torch here."""

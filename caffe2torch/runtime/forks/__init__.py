@@ -1,0 +1,1 @@
+"""The modules of each fork's layers."""

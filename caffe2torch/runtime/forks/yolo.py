@@ -1,0 +1,70 @@
+"""The ports of Darknet's YOLO."""
+
+import torch
+from torch import Tensor, nn
+
+from caffe2torch.runtime.forks.ssd import detection_blob, detection_rows
+from caffe2torch.runtime.layers.boxes import (
+    boxes_around,
+    non_max_suppression,
+    tile_boxes,
+)
+
+
+class Reorg(nn.Module):
+    """Trades size for channels in Darknet's order, which is not `pixel_unshuffle`'s."""
+
+    def __init__(self, stride: int, reverse: bool = False) -> None:
+        super().__init__()
+        self.stride, self.reverse = stride, reverse
+
+    def forward(self, x: Tensor) -> Tensor:
+        (n, c, h, w), s = x.shape, self.stride
+        if self.reverse:
+            x = x.reshape(n, s, s, c // s**2, h, w).permute(0, 3, 4, 1, 5, 2)
+            return x.reshape(n, c // s**2, h * s, w * s)
+        x = x.reshape(n, c // s**2, h, s, w, s).permute(0, 3, 5, 1, 2, 4)
+        return x.reshape(n, c * s**2, h // s, w // s)
+
+
+class Yolov3DetectionOutput(nn.Module):
+    """YOLOv3's decoding. `anchors` holds the widths and heights for each map.
+
+    Returns 1 x 1 x K x 7, with rows of 0, class + 1, score, xmin, ymin, xmax, ymax.
+    Corners are shares of the image. Give it one image at a time: as in Caffe, one
+    suppression runs over all classes and images together.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        anchors: tuple[tuple[tuple[float, float], ...], ...],
+        strides: tuple[int, ...],
+        confidence_threshold: float = 0.01,
+        nms_threshold: float = 0.45,
+    ) -> None:
+        super().__init__()
+        self.num_classes, self.anchors, self.strides = num_classes, anchors, strides
+        self.confidence_threshold = confidence_threshold
+        self.nms_threshold = nms_threshold
+
+    @torch.no_grad()
+    def forward(self, *maps: Tensor) -> Tensor:
+        found = []
+        for x, anchors, stride in zip(maps, self.anchors, self.strides, strict=True):
+            size = x.new_tensor([x.shape[3], x.shape[2]])
+            cells = tile_boxes(x.new_zeros(len(anchors), 4), x.shape[2:], (1, 1))
+            x = x.permute(0, 2, 3, 1).reshape(len(x), len(cells), 5 + self.num_classes)
+            sizes = x.new_tensor(anchors).repeat(len(cells) // len(anchors), 1)
+            boxes = boxes_around(
+                (cells[:, :2] + x[..., :2].sigmoid()) / size,
+                x[..., 2:4].exp() * sizes / (size * stride),
+            )
+            scores = x[..., 4:5].sigmoid() * x[..., 5:].sigmoid()
+            image, at, labels = torch.where(scores > self.confidence_threshold)
+            scores, boxes = scores[image, at, labels], boxes[image, at]
+            found.append(detection_rows(0, labels + 1, scores, boxes))
+        rows = torch.cat(found)
+        rows = rows[rows[:, 2].argsort(descending=True, stable=True)]
+        kept = non_max_suppression(rows[:, 3:], self.nms_threshold, inclusive=True)
+        return detection_blob(rows[kept], len(maps[0]))

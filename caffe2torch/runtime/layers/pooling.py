@@ -1,0 +1,143 @@
+"""Pooling where torch's own modules differ from Caffe."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from caffe2torch.runtime.layers.convolution import pad_axes
+
+Sides = tuple[int, ...]
+
+
+class PaddedPool(nn.Module):
+    """Caffe's windows: the pad may be nearly a kernel, and the last may be empty.
+
+    `extra` adds windows at the end of each axis. With `bins`, each input's size sets
+    the windows, and `pad_up` rounds their pad up rather than down.
+    """
+
+    def __init__(
+        self,
+        kernel_size: Sides = (),
+        stride: Sides = (),
+        padding: Sides = (0, 0),
+        ceil_mode: bool = True,
+        extra: int = 0,
+        bins: Sides = (),
+        pad_up: bool = False,
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+        self.ceil_mode, self.extra = ceil_mode, extra
+        self.bins, self.pad_up = bins, pad_up
+
+    def windows(self, x: Tensor) -> tuple[Sides, Sides, Sides]:
+        """Kernel, stride and pad."""
+        if not self.bins:
+            return self.kernel_size, self.stride, self.padding
+        sides = list(zip(x.shape[2:], self.bins, strict=True))
+        kernel = tuple((n + bins - 1) // bins for n, bins in sides)
+        return kernel, kernel, tuple((-n % b + self.pad_up) // 2 for n, b in sides)
+
+    def fit(self, x: Tensor, fill: float = 0.0) -> Tensor:
+        """`x`, padded or cut so that it holds exactly Caffe's windows."""
+        kernels, strides, pads = self.windows(x)
+        # 3-D pooling keeps a last window that starts in the pad.
+        drop_last = any(pad > 0 for pad in pads) and x.dim() == 4
+        margins = []
+        for n, kernel, stride, pad in zip(
+            x.shape[2:], kernels, strides, pads, strict=True
+        ):
+            span = n + 2 * pad - kernel + (stride - 1 if self.ceil_mode else 0)
+            last = (span // stride + self.extra) * stride
+            if drop_last and last >= n + pad:
+                last -= stride
+            margins.append((pad, last + kernel - n - pad))
+        return pad_axes(x, margins, fill)
+
+
+class MaxPool(PaddedPool):
+    """Max pooling in which an empty window gives the lowest float."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel, stride, _ = self.windows(x)
+        pool = F.max_pool2d if x.dim() == 4 else F.max_pool3d
+        y: Tensor = pool(self.fit(x, torch.finfo(x.dtype).min), kernel, stride)
+        return y
+
+
+class MaxPoolWithMask(PaddedPool):
+    """Max pooling that also gives each maximum's place: row * width + column."""
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        kernel, stride, (top, left) = self.windows(x)
+        lowest = torch.finfo(x.dtype).min
+        padded = self.fit(x, lowest)
+        y, places = F.max_pool2d(padded, kernel, stride, return_indices=True)
+        rows, columns = places // padded.shape[3], places % padded.shape[3]
+        mask = torch.where(y > lowest, (rows - top) * x.shape[3] + columns - left, -1)
+        # Half precision cannot count the pixels of a map.
+        return y, mask.to(torch.promote_types(x.dtype, torch.float32))
+
+
+class AvgPool(PaddedPool):
+    """Average pooling that divides by the window's overlap with the padded input."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernels, strides, pads = self.windows(x)
+        pool = F.avg_pool2d if x.dim() == 4 else F.avg_pool3d
+        y: Tensor = pool(self.fit(x), kernels, strides)
+        for axis, kernel in enumerate(kernels):
+            starts = torch.arange(y.shape[2 + axis], device=x.device) * strides[axis]
+            room = (x.shape[2 + axis] + 2 * pads[axis] - starts).clamp(max=kernel)
+            shares = room.to(y.dtype) / kernel
+            y = y / shares.reshape(-1, *[1] * (x.dim() - 3 - axis))
+        return y
+
+
+class StochasticPool(PaddedPool):
+    """In `eval()`, the mean of a window's values, each weighted by itself.
+
+    In `train()`, one value that is drawn by those weights. None may be negative.
+    """
+
+    def draws(self) -> bool:
+        return self.training
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel, stride, _ = self.windows(x)
+        x = self.fit(x).unfold(2, kernel[0], stride[0]).unfold(3, kernel[1], stride[1])
+        values = x.flatten(4)
+        total = values.sum(-1)
+        if not self.draws():
+            positive = total > 0
+            return values.square().sum(-1) * positive / total.where(positive, 1)
+        reached = values.cumsum(-1) >= (total * torch.rand_like(total))[..., None]
+        return values.gather(-1, reached.byte().argmax(-1, keepdim=True))[..., 0]
+
+
+class WeightedPool(StochasticPool):
+    """Stochastic pooling that stays in its test phase."""
+
+    def draws(self) -> bool:
+        return False
+
+
+class SampledPool(StochasticPool):
+    """Stochastic pooling that stays in its training phase."""
+
+    def draws(self) -> bool:
+        return True
+
+
+class ScaledAvgPool(nn.Module):
+    """Averages bins of `kernel_size` on a map of `size`, in proportion on others."""
+
+    def __init__(self, kernel_size: tuple[int, int], size: tuple[int, int]) -> None:
+        super().__init__()
+        self.kernel_size, self.size = kernel_size, size
+
+    def forward(self, x: Tensor) -> Tensor:
+        sides = zip(x.shape[2:], self.kernel_size, self.size, strict=True)
+        height, width = ((n * kernel + size - 1) // size for n, kernel, size in sides)
+        return F.avg_pool2d(x, (height, width), ceil_mode=True)

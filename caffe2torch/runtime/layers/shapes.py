@@ -1,0 +1,56 @@
+"""Rearrangements and choices that take more than one expression."""
+
+import torch
+from torch import Tensor, nn
+
+
+def top_entries(x: Tensor, count: int, dim: int) -> tuple[Tensor, Tensor]:
+    """The largest values and their indices, as floats. Ties go to the highest index."""
+    if count == 1:
+        values, from_end = x.flip(dim).max(dim, keepdim=True)
+    else:
+        ranked = x.flip(dim).sort(dim=dim, descending=True, stable=True)
+        values, from_end = (part.narrow(dim, 0, count) for part in ranked)
+    # Half precision cannot hold a large index.
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    return values, (x.shape[dim] - 1 - from_end).to(dtype)
+
+
+class ArgMax(nn.Module):
+    """The indices of the largest entries along an axis, or else their values."""
+
+    def __init__(self, dim: int, top_k: int = 1, values: bool = False) -> None:
+        super().__init__()
+        self.dim, self.top_k, self.values = dim, top_k, values
+
+    def forward(self, x: Tensor) -> Tensor:
+        values, indices = top_entries(x, self.top_k, self.dim)
+        return values if self.values else indices
+
+
+class FlatArgMax(nn.Module):
+    """A row of the indices of a sample's largest entries, and perhaps one of values."""
+
+    def __init__(self, top_k: int = 1, values: bool = False) -> None:
+        super().__init__()
+        self.top_k, self.values = top_k, values
+
+    def forward(self, x: Tensor) -> Tensor:
+        values, rows = top_entries(x.reshape(x.shape[0], 1, -1), self.top_k, 2)
+        if self.values:
+            rows = torch.cat([rows, values], dim=1)
+        return rows.reshape(rows.shape + (1,) * (x.dim() - 3))
+
+
+class Crop(nn.Module):
+    """Cuts every axis from `axis` on to a second map's size, starting at `offset`."""
+
+    def __init__(self, offset: int | tuple[int, ...] = 0, axis: int = 2) -> None:
+        super().__init__()
+        self.offset, self.axis = offset, axis
+
+    def forward(self, x: Tensor, like: Tensor) -> Tensor:
+        for index, axis in enumerate(range(self.axis, x.dim())):
+            start = self.offset if isinstance(self.offset, int) else self.offset[index]
+            x = x.narrow(axis, start, like.shape[axis])
+        return x

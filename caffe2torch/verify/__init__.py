@@ -1,1 +1,0 @@
-"""Layer-by-layer comparison of an emitted model with a source of truth."""
