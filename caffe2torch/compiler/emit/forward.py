@@ -102,6 +102,15 @@ def _statements(group: Group, attributes: Mapping[Item, str]) -> dict[Item, Expr
             return leaf
         return Name("out" if in_block else "_" * min(len(leaf.name) + 5, MAX_LOCAL))
 
+    def fits(item: Item, operands: list[Expr]) -> bool:
+        """A call wraps well over several lines. The rest must fit on one."""
+        if item.role in ("concat", "conv") and len(operands) > 1:
+            return True
+        if len(operands) > INLINE_WIDTH:
+            return False
+        expr = substitute(_applied(item, operands, attributes), guess)
+        return len(printer.inline(expr)) <= INLINE_WIDTH
+
     for item in group.items:
         operands: list[Expr] = list(item.inputs)
         for at, value in enumerate(item.inputs):
@@ -110,14 +119,12 @@ def _statements(group: Group, attributes: Mapping[Item, str]) -> dict[Item, Expr
                 continue
             if len(maker.outputs) > 1 or not reads_as_one(maker, item):
                 continue
-            trial = [*operands[:at], statements[maker], *operands[at + 1 :]]
-            text = printer.inline(substitute(_applied(item, trial, attributes), guess))
-            # A call wraps well over several lines. The rest must fit on one.
-            wraps = item.role in ("concat", "conv") and len(trial) > 1
-            if wraps or len(text) <= INLINE_WIDTH:
-                operands = trial
+            operands[at] = statements[maker]
+            if fits(item, operands):
                 nested.add(item)
                 del statements[maker]
+            else:
+                operands[at] = value
         statements[item] = _applied(item, operands, attributes)
     return statements
 

@@ -1,13 +1,17 @@
 """Layers that join several bottoms into one top."""
 
+from collections.abc import Sequence
+
 from caffe2torch.compiler.ir.expressions import Expr, call, operator
-from caffe2torch.compiler.ir.graph import Value, module
+from caffe2torch.compiler.ir.graph import Role, Value, module
 from caffe2torch.compiler.layers.arithmetic import linear
 from caffe2torch.compiler.layers.bottoms import refuse_in_place
 from caffe2torch.compiler.lowering.context import LayerContext
 from caffe2torch.compiler.lowering.registry import converts
 from caffe2torch.formats.message import Message
 from caffe2torch.net.traits import Traits
+
+_MAX_TERMS = 100  # Python's compiler recurses once for each operator of an expression
 
 
 def _eltwise_traits(fields: Message) -> Traits:
@@ -27,7 +31,7 @@ def eltwise(layer: LayerContext, first: Value, second: Value, *others: Value) ->
     if p.coeff and (len(p.coeff) != len(terms) or p.operation == "PROD"):
         raise layer.error("takes one coeff for each bottom, and only for a SUM.")
     if p.operation == "PROD":
-        return layer.expression(operator("*", *terms), first.shape, "product")
+        return _chain(layer, "*", terms, first.shape, "product")
     if layer.fields.top == layer.fields.bottom[:1]:
         raise layer.error(
             "works in place, where Caffe clears the first bottom and loses that term. "
@@ -35,15 +39,28 @@ def eltwise(layer: LayerContext, first: Value, second: Value, *others: Value) ->
         )
     if p.operation == "MAX":
         return layer.module(module("Maximum"), *terms, role="product")
-    total = _weighted_sum(terms, p.coeff or [1] * len(terms))
-    return layer.expression(total, first.shape, "add")
-
-
-def _weighted_sum(terms: tuple[Value, ...], coefficients: list[float]) -> Expr:
+    coefficients = p.coeff or [1] * len(terms)
+    symbol = "+"
     if len(terms) == 2 and coefficients[1] < 0:
-        minus = linear(terms[1], -coefficients[1])
-        return operator("-", linear(terms[0], coefficients[0]), minus)
-    return operator("+", *map(linear, terms, coefficients))
+        symbol, coefficients = "-", [coefficients[0], -coefficients[1]]
+    weighted = list(map(linear, terms, coefficients))
+    return _chain(layer, symbol, weighted, first.shape, "add")
+
+
+def _chain(
+    layer: LayerContext,
+    symbol: str,
+    terms: Sequence[Expr],
+    shape: Sequence[int],
+    role: Role,
+) -> Value:
+    """`a + b + c`, in several statements where it is too long for one."""
+    total: Value = terms[0]
+    for at in range(1, len(terms), _MAX_TERMS):
+        joined = operator(symbol, total, *terms[at : at + _MAX_TERMS])
+        part = "partial" if at + _MAX_TERMS < len(terms) else ""
+        total = layer.expression(joined, shape, role, part)
+    return total
 
 
 @converts(
