@@ -19,6 +19,13 @@ class Files:
     def crop_offsets(self) -> dict[Layer, tuple[int, ...] | str]:
         return mapped_offsets(self.net)
 
+    @cached_property
+    def by_kind(self) -> dict[str, list[Layer]]:
+        found: dict[str, list[Layer]] = {}
+        for layer in self.net.layers:
+            found.setdefault(layer.kind, []).append(layer)
+        return found
+
 
 # What a layer shows, in words that continue "layer 'name' ...", or else None.
 Clue = Callable[[Layer, Files], str | None]
@@ -49,6 +56,24 @@ def blobs(count: int) -> Clue:
     )
 
 
+def net_sets(*names: str) -> Clue:
+    def clue(_: Layer, files: Files) -> str | None:
+        name = next(filter(files.net.fields.has, names), None)
+        return name and f"is in a net that sets {name}"
+
+    return clue
+
+
+def fed_by(*kinds: str) -> Clue:
+    """For a loss: the net has one of these data layers."""
+
+    def clue(_: Layer, files: Files) -> str | None:
+        name = next(filter(files.by_kind.get, kinds), None)
+        return name and f"is fed by {name}, whose forks weigh this loss differently"
+
+    return clue
+
+
 def old_format(layer: Layer, files: Files) -> str | None:
     return "is in the old `layers` format" if files.net.legacy else None
 
@@ -75,7 +100,19 @@ def bottoms(count: int) -> Clue:
 
 
 def bare(layer: Layer, files: Files) -> str | None:
+    for other in files.by_kind[layer.kind]:
+        if other in files.weights.counts or _own_fields(other):
+            return None
     return "has neither fields nor saved blobs to show which fork it is from"
+
+
+def _own_fields(layer: Layer) -> bool:
+    blocks = (x for name, x in layer.fields.entries.items() if name.endswith("_param"))
+    return any(
+        getattr(entry.value, "entries", {}).keys() - {"engine"}
+        for block in blocks
+        for entry in block
+    )
 
 
 def bare_without_caffemodel(layer: Layer, files: Files) -> str | None:

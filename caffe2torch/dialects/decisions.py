@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from caffe2torch.dialects.clues import Files
+from caffe2torch.dialects.known import known_net
 from caffe2torch.dialects.topics import STOCK, Rule, Topic, dialects_of
 from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.net.layer import Layer
@@ -27,7 +28,9 @@ class Dialect:
     """Decides each topic when a layer first needs it, and keeps the decisions.
 
     The first of these that tells counts: the layer's own fields and blobs, the named
-    dialect, other layers of its type, the rest of the net. Then the user is asked.
+    dialect, saved values, the dialect of a known net, other layers of its type, the
+    rest of the net. Then the user is asked. A converter never looks at saved values to
+    choose its code: it asks here, so that the manifest records the choice.
     """
 
     def __init__(
@@ -44,10 +47,11 @@ class Dialect:
                 f"Choose from {', '.join(self.names)}."
             )
         self.net, self.weights, self.named = net, weights, named
-        self.files = Files(net, weights)
+        self.files, self.known = Files(net, weights), known_net(net)
         # By topic; and by "topic 'layer'" where a layer differs from the first.
         self.decisions: dict[str, Decision] = {}
         self._evidence: dict[str, list[Decision]] = {}
+        self._shown: dict[str, list[Decision]] = {}
         self._layers: dict[tuple[str, Layer | None], str] = {}
 
     def meaning(self, topic: str, layer: Layer | None = None) -> str:
@@ -79,30 +83,28 @@ class Dialect:
         """The same, for the manifest."""
         name, reason = self._fork()
         decisions = {topic: made._asdict() for topic, made in self.decisions.items()}
-        return {"name": name, "reason": reason, "decisions": decisions}
+        known = {"known_net": self.known.name} if self.known else {}
+        return {"name": name, "reason": reason, "decisions": decisions, **known}
 
     def _decide(self, name: str, layer: Layer | None) -> Decision:
         topic = self.topics[name]
         proved = list(self._first(topic.proofs, [layer] if layer else []))
-        allowed = {decision.meaning for decision in proved}
         if len(proved) == 1:
             return proved[0]
+        allowed = {decision.meaning for decision in proved}
         for decision in self._net_evidence(name):
             if decision.meaning in allowed or not proved:
                 return decision
-        if proved:
-            return proved[0]
-        if self.named:
-            reason = _AS_ASKED
-        elif layer and (doubt := self._doubt(topic, layer)):
+        settled = self.named or (self.known and self.known.dialect)
+        if layer and not settled and (doubt := self._doubt(topic, layer)):
             cause = f"{doubt}. Published models differ, so say which this is like:"
             choices = "\n  ".join(topic.choices)
             raise DialectQuestion(f"{layer.error(cause)}\n  {choices}")
-        else:
-            reason = _NO_EVIDENCE
+        if likeliest := proved or self._shown_by_kind(name):
+            return likeliest[0]
         if topic.default != STOCK:
-            reason = "it has no saved blob"
-        return Decision(topic.default, reason)
+            return Decision(topic.default, "it has no saved blob")
+        return Decision(STOCK, _AS_ASKED if self.named else _NO_EVIDENCE)
 
     def _doubt(self, topic: Topic, layer: Layer) -> str | None:
         return next(filter(None, (c(layer, self.files) for c in topic.doubts)), None)
@@ -110,16 +112,25 @@ class Dialect:
     def _net_evidence(self, name: str) -> list[Decision]:
         """What tells a topic's meaning from outside a layer, the strongest first."""
         if name not in self._evidence:
-            topic, layers = self.topics[name], self.net.layers
-            found = self._evidence[name] = []
-            if self.named and self.named in topic.meanings:
-                found.append(Decision(self.named, _AS_ASKED))
-            if not (self.named == "bvlc" and topic.origin == STOCK):
-                alike = [layer for layer in layers if layer.kind == name]
-                proved = list(self._first(topic.proofs, alike))
-                hinted = list(self._first(topic.hints, layers))
-                found += proved + hinted if len(proved) == 1 else hinted + proved
+            topic, found = self.topics[name], self._evidence.setdefault(name, [])
+            if meaning := topic.meaning_in(self.named):
+                found.append(Decision(meaning, _AS_ASKED))
+            found += self._first(topic.signs, self.files.by_kind.get(name, ()))
+            # Many forks run a net that was made for stock Caffe, so bvlc tells nothing.
+            if self.known and not self.named and self.known.dialect != "bvlc":
+                meaning = topic.meaning_in(self.known.dialect)
+                found += [Decision(meaning, self.known.reason)] if meaning else []
+            proved = self._shown_by_kind(name)
+            found += proved if len(proved) == 1 else []
+            found += self._first(topic.hints, self.net.layers)
         return self._evidence[name]
+
+    def _shown_by_kind(self, name: str) -> list[Decision]:
+        """The meanings that the layers of a type allow, taken together."""
+        if name not in self._shown:
+            alike = self.files.by_kind.get(name, ())
+            self._shown[name] = list(self._first(self.topics[name].proofs, alike))
+        return self._shown[name]
 
     def _first(
         self, rules: Iterable[Rule], layers: Sequence[Layer]
@@ -136,7 +147,12 @@ class Dialect:
         """The dialect that describes the net best, though each topic has its own."""
         if self.named:
             return Decision(self.named, _AS_ASKED)
-        for decision in (*self.decisions.values(), *self._net_evidence("Exp")):
-            if decision.meaning in self.names and decision.reason != _NO_EVIDENCE:
+        forks = {name for topic in self.topics.values() for name in topic.meanings}
+        found = [*self.decisions.values(), *self._net_evidence("Exp")]
+        if (known := self.known) and known.dialect:
+            found.sort(key=lambda decision: decision.meaning != known.dialect)
+            found.append(Decision(known.dialect, known.reason))
+        for decision in found:
+            if decision.meaning in forks and decision.reason != _NO_EVIDENCE:
                 return decision
         return Decision("bvlc", "no layer takes another fork's meaning")

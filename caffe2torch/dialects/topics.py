@@ -11,7 +11,7 @@ STOCK = "stock"
 SHARED_NORMS = "BatchNorm sharing"
 
 # A clue, followed by the meanings that it allows, the likeliest first.
-Rule = tuple[Clue, str] | tuple[Clue, str, str]
+Rule = tuple[Clue, str] | tuple[Clue, str, str] | tuple[Clue, str, str, str]
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,13 @@ class Topic:
 
     Attributes:
         proofs: Rules for a layer of this type. The first that holds counts.
-        hints: Rules for any layer of the net; likewise.
+        signs: Rules for any layer of this type, mostly on saved values. They yield to
+            a named dialect, but not to a known net, whose weights may be another's.
+        hints: Rules for any layer of the net. A meaning of "" stops the search.
         doubts: Where one of these holds and nothing else tells, the user must.
         choices: The answers that are then offered, a line each.
         default: The meaning where nothing tells and nothing is in doubt.
-        origin: The fork that the stock meaning is from, if BVLC has none.
+        origin: The dialect that the stock meaning is from, if BVLC has none.
         shaping: The meaning changes shapes, so a wrong one may show as a mismatch.
         plugged: A plug-in defines the type, which leaves nothing to decide.
     """
@@ -32,6 +34,7 @@ class Topic:
     name: str
     meanings: Sequence[str] = ()
     proofs: Sequence[Rule] = ()
+    signs: Sequence[Rule] = ()
     hints: Sequence[Rule] = ()
     doubts: Sequence[Clue] = ()
     choices: Sequence[str] = ()
@@ -40,12 +43,20 @@ class Topic:
     shaping: bool = False
     plugged: bool = False
 
+    def meaning_in(self, dialect: str | None) -> str | None:
+        """What a dialect makes of this topic, if it has a say."""
+        if dialect in self.meanings:
+            return dialect
+        own = "bvlc" if self.origin == STOCK else self.origin
+        return STOCK if dialect == own else None
+
     def after(self, first: "Topic") -> "Topic":
         """With another declaration's meanings, whose evidence is looked at first."""
         return replace(
             self,
             meanings=(*self.meanings, *first.meanings),
             proofs=(*first.proofs, *self.proofs),
+            signs=(*first.signs, *self.signs),
             hints=(*first.hints, *self.hints),
             doubts=(*first.doubts, *self.doubts),
             choices=(*self.choices, *first.choices),
@@ -59,7 +70,8 @@ def topic(name: str, *meanings: str, **details: Any) -> None:
 
 
 def dialects_of(topics: Iterable[Topic]) -> list[str]:
-    return ["bvlc", *sorted({name for one in topics for name in one.meanings})]
+    names = {name for one in topics for name in (*one.meanings, one.origin)}
+    return ["bvlc", *sorted(names - {STOCK})]
 
 
 T = TypeVar("T")

@@ -15,6 +15,7 @@ _PSPNET_BN = sets(
 _SEGNET_BN = sets("bn_mode", within="bn_param")
 _TWO_BLOB_BN = sets("scale_filler", "shift_filler", within="bn_param")
 _DSS = sets("normalize", within="image_data_param")
+_FORK_DATA = clues.fed_by("ImageLabelmapData", "ImageSegData")
 _CPFP_LOSS = sets("weight", within="loss_param")
 _CPFP: list[Rule] = [(_CPFP_LOSS, "cpfp"), (kind("add_weight.addWeight"), "cpfp")]
 _SEGNET_LOSS = sets("weight_by_label_freqs", "class_weighting", within="loss_param")
@@ -37,10 +38,9 @@ _PSPNET: list[Rule] = [
 ]
 
 
-def behind_fork_data(layer: Layer, files: Files) -> str | None:
-    for other in files.net.layers:
-        if other.type in ("ImageLabelmapData", "ImageSegData"):
-            return f"is fed by {other.type}, whose forks weigh this loss differently"
+def from_hed(layer: Layer, files: Files) -> str | None:
+    if any(not x.fields.has("crop_param") for x in files.by_kind.get("Crop", ())):
+        return "is in a net that crops as HED does, whose forks weigh this loss"
     return None
 
 
@@ -70,10 +70,11 @@ topic(
         *_CPFP,
         (_DSS, STOCK),
         (kind("AttPooling", "ReNetLSTM", "ConvLSTM"), STOCK),
-        (kind("ImageLabelmapData", "ImageSegData"), ""),  # no later hint counts
+        (_FORK_DATA, ""),
+        (from_hed, ""),
         *_PSPNET,
     ],
-    doubts=[behind_fork_data],
+    doubts=[_FORK_DATA, from_hed],
     choices=[
         "--dialect bvlc: DSS, RAS, RADF, DHSNet, PiCANet and SSAV (plain)",
         "--dialect hed: HED (balanced by class)",
