@@ -72,12 +72,14 @@ class Options(ImageOptions):
         phase: Which of Caffe's phases the net is built for, "test" or "train". The
             default is "test", or "train" with a solver, `aux_from` or `losses`.
         outputs: The blobs to return; by default, those that no layer reads.
+            "@LAYER" is a layer's top before later layers change it in place.
         input_shapes: Shapes by input name, in place of what the prototxt declares.
         dialect: The fork whose meaning ambiguous layers have.
         init_missing: Take weights that the caffemodel lacks from the fillers.
         stages: Stages for the prototxt's include and exclude rules, beside its own.
         level: The level for those rules, in place of the prototxt's.
         plugins: Python files that add layer types.
+        set_blobs: A layer's blobs by its name: an array or an npy file, or a list.
         flat: Keep one attribute a layer, with no block classes or stages.
         any_size: Rewrite pooling pyramids to follow the input's size.
         optimize: Rewrite the model for speed, at the price of training.
@@ -95,6 +97,7 @@ class Options(ImageOptions):
     stages: Sequence[str] = ()
     level: int | None = None
     plugins: Sequence[str | PathLike[str]] = ()
+    set_blobs: Mapping[str, Any] = field(default_factory=dict)
     flat: bool = False
     any_size: bool = False
     optimize: bool = False
@@ -117,6 +120,8 @@ class Options(ImageOptions):
                 raise ConversionError(f"{name} takes a list, such as [{str(one)!r}].")
         if not isinstance(self.losses, Mapping):
             raise ConversionError("losses takes weights by name, such as {'iou': 1}.")
+        if not isinstance(self.set_blobs, Mapping):
+            raise ConversionError("set_blobs takes arrays by the name of their layer.")
         for name in self.losses:
             if name not in EXTRA_LOSSES:
                 raise ConversionError(
@@ -152,7 +157,7 @@ class Options(ImageOptions):
 
     def record(self) -> dict[str, Any]:
         """Those that shape the model, as JSON values. Paths keep only a name."""
-        shapes, others = self.input_shapes or {}, vars(ImageOptions())
+        shapes, others = self.input_shapes or {}, {*vars(ImageOptions()), "set_blobs"}
         return {
             **{name: x for name, x in vars(self).items() if name not in others},
             "outputs": list(self.outputs or ()),

@@ -5,7 +5,10 @@ import pytest
 import torch
 
 import caffe2torch
+from caffe2torch.compiler.emit.weights_file import state_arrays
 from caffe2torch.compiler.pipeline import prepare
+from caffe2torch.formats.state_file import read_state
+from caffe2torch.model.to_caffe import export_caffemodel
 from caffe2torch.options import Options
 from support import assert_ruff_clean
 from support.cases import Case
@@ -61,3 +64,15 @@ def test_reference_matches_caffe(case, files):
 
 def test_emitted_files_pass_ruff(case, files, tmp_path):
     assert_ruff_clean(caffe2torch.convert(*files, tmp_path / "out", **case.options()))
+
+
+def test_weights_survive_the_way_back(case, files, tmp_path):
+    first = caffe2torch.convert(*files, tmp_path / "first", **case.options())
+    export_caffemodel(first, tmp_path / "weights.back")
+    options = {**case.options(), "init_missing": False}
+    expected = read_state(first / "weights.safetensors")
+    for weights in (first, tmp_path / "weights.back") if expected and files[1] else ():
+        found = state_arrays(prepare(files[0], weights, Options(**options)).tree)
+        assert found.keys() == expected.keys()
+        for key, values in expected.items():
+            np.testing.assert_allclose(found[key], values, 3e-7, err_msg=key)

@@ -28,6 +28,18 @@ def _losses(_: object, __: object, texts: tuple[str, ...]) -> dict[str, float]:
     return {name: click.FLOAT(weight or 1) for name, _, weight in pairs}
 
 
+def _blobs(_: object, __: object, texts: tuple[str, ...]) -> dict[str, list[Any]]:
+    blobs: dict[str, list[Any]] = {}
+    for name, _, given in (text.partition("=") for text in texts):
+        if not (name and given):
+            raise click.BadParameter("it takes the form LAYER=FILE.npy")
+        try:
+            blobs.setdefault(name, []).append(float(given))
+        except ValueError:
+            blobs[name].append(Path(given))
+    return blobs
+
+
 def adding(*parameters: Callable[[Any], Any]) -> Callable[[CommandT], CommandT]:
     def add(command: CommandT) -> CommandT:
         for parameter in reversed(parameters):
@@ -70,6 +82,14 @@ training_options = adding(
         type=PATH,
         multiple=True,
         help="A Python file that adds layer types. Repeatable.",
+    ),
+    click.option(
+        "--set",
+        "set_blobs",
+        metavar="LAYER=FILE.npy",
+        multiple=True,
+        callback=_blobs,
+        help="Supply a layer's next blob, from a file or as one number. Repeatable.",
     ),
     click.option("--flat", is_flag=True, help="One attribute a layer, with no blocks."),
     click.option(
@@ -114,7 +134,7 @@ net_parameters = adding(
         "outputs",
         metavar="BLOB",
         multiple=True,
-        help="Return this blob, which may be an inner one. Repeatable.",
+        help="Return this blob, or with @LAYER that layer's own top. Repeatable.",
     ),
     click.option(
         "--optimize", is_flag=True, help="A faster model, for inference only."

@@ -1,14 +1,27 @@
 """From Caffe's files to the module tree: every step of a conversion but the output."""
 
+import os
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
+from caffe2torch.compiler.folders import (
+    CAFFEMODEL_FILE,
+    folder_prototxt,
+    folder_state,
+    recorded_preprocessing,
+    reopening_options,
+    stand_ins_for,
+    with_recorded_net,
+)
 from caffe2torch.compiler.ir.graph import Graph
 from caffe2torch.compiler.lowering.blobs import BlobSupply
 from caffe2torch.compiler.lowering.build import lower
 from caffe2torch.compiler.lowering.plugins import registry_with
 from caffe2torch.compiler.lowering.registry import Registry
 from caffe2torch.compiler.lowering.sources import Sources
+from caffe2torch.compiler.lowering.surgery import check_set_layers
 from caffe2torch.compiler.objective.added_losses import add_extra_losses, fit_losses
 from caffe2torch.compiler.objective.auxiliary import add_auxiliary_head
 from caffe2torch.compiler.objective.gradients import stop_gradients
@@ -18,6 +31,7 @@ from caffe2torch.compiler.passes import run_passes
 from caffe2torch.compiler.preprocessing.choosing import (
     outputs_for_preset,
     preprocessing_for,
+    settled,
 )
 from caffe2torch.compiler.preprocessing.signature import Signature
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
@@ -25,11 +39,14 @@ from caffe2torch.compiler.structure.names import model_name
 from caffe2torch.compiler.structure.tree import Tree, build_tree
 from caffe2torch.dialects.decisions import Dialect
 from caffe2torch.errors import ConversionError
+from caffe2torch.formats.arrays import Array
+from caffe2torch.formats.caffemodel import SavedLayer
 from caffe2torch.formats.files import AnyPath, SourceFile, open_file
+from caffe2torch.formats.manifest import MANIFEST_FILE
 from caffe2torch.net.layer import Layer
 from caffe2torch.net.net import Net
 from caffe2torch.net.opening import open_net
-from caffe2torch.net.weights import SavedWeights
+from caffe2torch.net.weights import SavedWeights, WeightsFile, blobs_in
 from caffe2torch.options import Options
 
 
@@ -61,7 +78,29 @@ class Conversion:
     @cached_property
     def preprocessing(self) -> PreprocessingSpec | None:
         """How the model takes images, if it takes any."""
-        return preprocessing_for(self.net, self.signature, self.options)
+        own = preprocessing_for(self.net, self.signature, self.options)
+        if own and self.weights.source.manifest and self.weights.file:
+            folder = self.weights.file.path.parent
+            if (recorded := recorded_preprocessing(folder)).is_known:
+                size = own.size if self.options.input_shapes else recorded.size
+                return settled(
+                    replace(recorded, size=size), self.signature, self.options
+                )
+        return own
+
+    def saved_layers(
+        self, state: Mapping[str, Array], layers: Container[Layer]
+    ) -> list[SavedLayer]:
+        """As a caffemodel holds them, with these layers' blobs from a state dict."""
+        supply, new = self.supply, self.tree.blobs(state, layers)
+        blobs = supply.blobs | {
+            k: x.reshape(supply.blobs[k].shape) for k, x in new.items()
+        }
+        return [
+            SavedLayer(layer.name, layer.type, own)
+            for layer in self.tree.graph.tops
+            if (own := blobs_in(blobs, partial(supply.slot, layer)))
+        ]
 
     def require_criterion(self) -> Tree:
         """The criterion, which in training must have a total."""
@@ -78,7 +117,11 @@ def open_sources(
     prototxt: AnyPath, weights: AnyPath | None, options: Options
 ) -> Sources:
     registry = registry_with(options.plugins)
-    net, saved = open_net(prototxt, weights, options, registry.traits)
+    if weights is None and os.path.isdir(prototxt):
+        prototxt, weights = folder_prototxt(Path(prototxt)), prototxt
+        options = with_recorded_net(options, Path(weights))
+    source = _folder_or_file(weights, options)
+    net, saved = open_net(prototxt, source, options, registry.traits)
     if options.preset and options.phase == "test" and not options.outputs:
         options = replace(options, outputs=outputs_for_preset(net, options.preset))
     return Sources(net, saved, options, registry)
@@ -94,17 +137,48 @@ def prepare_training(
     net: Net, weights: AnyPath | None, options: Options, registry: Registry
 ) -> Conversion:
     """A solver's net with its criterion. Without weights, it starts from fillers."""
-    saved = SavedWeights(net, None if weights is None else open_file(weights))
+    source = _folder_or_file(weights, options)
+    saved = SavedWeights(net, open_file(source) if isinstance(source, Path) else source)
     options = replace(options, init_missing=options.init_missing or weights is None)
     conversion = compile_net(Sources(net, saved, options, registry), scored=True)
     conversion.require_criterion()
     return conversion
 
 
+def reopen(folder: Path, plugins: Sequence[AnyPath] = ()) -> Conversion:
+    """A converted folder as it was converted, with its weights as they are now."""
+    options = reopening_options(folder, plugins)
+    sources = open_sources(folder_prototxt(folder), folder, options)
+    return compile_net(sources, options.wants_criterion)
+
+
+def _folder_or_file(
+    weights: AnyPath | None, options: Options
+) -> WeightsFile | Path | None:
+    """A folder's weights go back to blobs by way of a conversion with stand-ins."""
+    if weights is None or not os.path.isdir(weights):
+        return None if weights is None else Path(weights)
+    folder = Path(weights)
+    if (folder / CAFFEMODEL_FILE).exists() and not (folder / MANIFEST_FILE).exists():
+        return folder / CAFFEMODEL_FILE  # a snapshot of format 1
+    stand_ins = stand_ins_for(folder)
+    recorded = reopening_options(folder, options.plugins)
+    registry = registry_with(recorded.plugins)
+    if not any(layer.blobs for layer in stand_ins.layers):
+        return stand_ins
+    net, saved = open_net(folder_prototxt(folder), stand_ins, recorded, registry.traits)
+    draft = compile_net(
+        Sources(net, saved, recorded, registry), recorded.wants_criterion
+    )
+    state = folder_state(folder, draft.tree)
+    return stand_ins._replace(layers=draft.saved_layers(state, draft.tree.graph.tops))
+
+
 def compile_net(sources: Sources, scored: bool = False) -> Conversion:
     """With `scored`, the losses are parted from the network, as its criterion."""
     net, saved, options = sources.net, sources.weights, sources.options
     lowering = lower(sources.returning(ends_of(net)) if scored else sources)
+    check_set_layers(options, lowering.nodes)
     graph, supply = stop_gradients(lowering.graph(), net), lowering.supply
     supply.check_complete()
     objective = _objective(graph, sources, supply) if scored else None
@@ -113,7 +187,8 @@ def compile_net(sources: Sources, scored: bool = False) -> Conversion:
         graph, scoring = split_objective(objective)
         criterion = build_tree(scoring, "Criterion", True, library)
     graph = run_passes(graph, options)
-    stems = (file.path.stem for file in (net.file, saved.file) if file)
+    stems = [file.path.stem for file in (net.file, saved.file) if file]
+    stems = [saved.source.manifest["class"]] if saved.source.manifest else stems
     tree = build_tree(graph, model_name(net.name, *stems), options.flat, library)
     return Conversion(
         net,

@@ -88,6 +88,8 @@ class Dialect:
 
     def _decide(self, name: str, layer: Layer | None) -> Decision:
         topic = self.topics[name]
+        if recorded := self._recorded(topic, layer):
+            return recorded
         proved = list(self._first(topic.proofs, [layer] if layer else []))
         if len(proved) == 1:
             return proved[0]
@@ -105,6 +107,20 @@ class Dialect:
         if topic.default != STOCK:
             return Decision(topic.default, "it has no saved blob")
         return Decision(STOCK, _AS_ASKED if self.named else _NO_EVIDENCE)
+
+    def _recorded(self, topic: Topic, layer: Layer | None) -> Decision | None:
+        """What was decided when the folder that holds these weights was converted."""
+        manifest = self.weights.source.manifest
+        if not manifest or self.named not in (None, manifest["options"]["dialect"]):
+            return None
+        if layer and layer.key not in manifest["layers"]:
+            return None
+        decisions = manifest["dialect"]["decisions"]
+        own = layer and decisions.get(f"{topic.name} {layer.key!r}")
+        if not (found := own or decisions.get(topic.name)):
+            return None
+        is_stock = found["meaning"] == topic.origin
+        return Decision(STOCK if is_stock else found["meaning"], found["reason"])
 
     def _doubt(self, topic: Topic, layer: Layer) -> str | None:
         return next(filter(None, (c(layer, self.files) for c in topic.doubts)), None)

@@ -1,6 +1,5 @@
 """A folder that `convert` wrote, and that its owner may have edited since."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -10,40 +9,18 @@ from types import ModuleType
 import numpy as np
 from torch import nn
 
-from caffe2torch.compiler.emit.manifest import FORMAT, MANIFEST_FILE, Manifest, migrated
 from caffe2torch.compiler.emit.preprocess_file import PREPROCESS_FILE
+from caffe2torch.compiler.folders import recorded_preprocessing
 from caffe2torch.compiler.preprocessing.choosing import settled
 from caffe2torch.compiler.preprocessing.signature import Signature
-from caffe2torch.compiler.preprocessing.spec import MEAN_FILE, PreprocessingSpec, Steps
+from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec, Steps
 from caffe2torch.errors import ConversionError
-from caffe2torch.formats.files import open_file
-from caffe2torch.formats.means import read_mean
+from caffe2torch.formats.manifest import (
+    reading_manifest,
+)
 from caffe2torch.model.loading import execute
 from caffe2torch.options import ImageOptions
 from caffe2torch.runtime.preprocessing import Preprocessing
-
-
-@contextmanager
-def reading_manifest(folder: Path) -> Iterator[Manifest]:
-    """The manifest. Any surprise in it, within the block, becomes a clear error."""
-    path = folder / MANIFEST_FILE
-    try:
-        manifest = migrated(json.loads(path.read_bytes()))
-        if manifest["format"] != FORMAT:
-            raise ConversionError(
-                f"{path} is from another version of caffe2torch. Convert again."
-            )
-        yield manifest
-    except OSError as error:
-        raise ConversionError(
-            f"Cannot read {path}: {error.strerror}. Name a folder that "
-            "`caffe2torch convert` wrote."
-        ) from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise ConversionError(
-            f"{path} is damaged. Convert into another folder, and copy its "
-            f"{MANIFEST_FILE} here."
-        ) from None
 
 
 def load_model(folder: Path) -> nn.Module:
@@ -61,11 +38,10 @@ def load_preprocessing(
     """The folder's own `preprocess`, unless something else is asked for."""
     with reading_manifest(folder) as manifest:
         signature = Signature.of_manifest(manifest)
-        declared: Manifest = {"size": signature.image_shape[2:]}
-        record = manifest.get("preprocessing") or declared
-        if record.get("mean") == MEAN_FILE:
-            record["mean"] = read_mean(open_file(folder / MEAN_FILE))
-        preprocessing = settled(PreprocessingSpec.of(record), signature, asked)
+        own = recorded_preprocessing(folder)
+        if not manifest["preprocessing"]:
+            own = PreprocessingSpec.of({"size": signature.image_shape[2:]})
+        preprocessing = settled(own, signature, asked)
         preprocessing.describe()  # damaged values show here
     if asked.image_flags or not preprocessing.is_known:
         return preprocessing, preprocessing_of(preprocessing)

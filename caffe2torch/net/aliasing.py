@@ -8,8 +8,8 @@ added that brings each of the others up to date before it is next used.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from caffe2torch.formats import schema
 from caffe2torch.formats.message import Message
+from caffe2torch.net.layer import made_up_layer
 from caffe2torch.net.traits import TraitsTable, traits_of
 
 SHARED_MEMORY = "SharedMemory"  # the type of that step
@@ -31,7 +31,10 @@ def with_shared_memory(
         for name in names:
             if name in memory and seen[name] < memory[name].writes:
                 seen[name] = memory[name].writes
-                yield _refresh(name, memory[name].last_written, line)
+                both = [name, memory[name].last_written]
+                yield made_up_layer(
+                    " from ".join(both), SHARED_MEMORY, both, name, line
+                )
 
     for layer in layers:
         bottoms, tops, traits = layer.bottom, layer.top, traits_of(layer, table)
@@ -48,13 +51,3 @@ def with_shared_memory(
                 seen[name] = memory[name].writes = memory[name].writes + 1
                 memory[name].last_written = name
     yield from refreshed(list(memory), layers[-1].line)
-
-
-def _refresh(name: str, source: str, line: int) -> Message:
-    layer = Message(schema.descriptor("LayerParameter"), line)
-    layer.add("name", f"{name} from {source}")
-    layer.add("type", SHARED_MEMORY)
-    layer.add("bottom", name)
-    layer.add("bottom", source)
-    layer.add("top", name)
-    return layer

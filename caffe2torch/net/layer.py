@@ -1,11 +1,13 @@
 """One layer of a net, and the blobs that join it to others."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from caffe2torch.errors import ConversionError, did_you_mean
+from caffe2torch.formats import schema
 from caffe2torch.formats.files import SourceFile, locate, open_file
 from caffe2torch.formats.message import Message
 from caffe2torch.net.traits import Content, Traits, kind_of
@@ -96,3 +98,16 @@ class LayerError(ConversionError):
 
     def __reduce__(self) -> tuple[object, ...]:  # a mapped file cannot be pickled
         return ConversionError, self.args
+
+
+def made_up_layer(
+    name: str, kind: str, bottoms: Iterable[str], top: str, line: int
+) -> Message:
+    """The fields of a step that the prototxt implies, but does not hold."""
+    layer = Message(schema.descriptor("LayerParameter"), line)
+    layer.add("name", name)
+    layer.add("type", kind)
+    for bottom in bottoms:
+        layer.add("bottom", bottom)
+    layer.add("top", top)
+    return layer

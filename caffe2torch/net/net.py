@@ -12,11 +12,13 @@ from caffe2torch.formats.files import SourceFile
 from caffe2torch.formats.legacy import upgrade
 from caffe2torch.formats.message import Message
 from caffe2torch.formats.prototxt import read_prototxt
+from caffe2torch.formats.prototxt_writer import prototxt_lines
 from caffe2torch.net.aliasing import SHARED_MEMORY, with_shared_memory
 from caffe2torch.net.flow import Flow
-from caffe2torch.net.layer import Blob, Layer
+from caffe2torch.net.layer import Blob, Layer, made_up_layer
 from caffe2torch.net.outputs import default_outputs
 from caffe2torch.net.rules import State, active_layers
+from caffe2torch.net.taps import with_taps
 from caffe2torch.net.traits import TraitsTable, traits_of
 from caffe2torch.net.unfreezing import unfrozen
 from caffe2torch.options import Options
@@ -31,15 +33,24 @@ class Net:
     fields: Message  # the whole file, with the layers of every phase
     traits: TraitsTable
     legacy: bool = False  # the file was in the V0 or V1 format
+    is_whole_file: bool = False  # and not a part of a solver or a caffemodel
+
+    @property
+    def prototxt(self) -> bytes:
+        if self.is_whole_file:
+            return bytes(self.file.data)
+        return "".join(f"{line}\n" for line in prototxt_lines(self.fields)).encode()
 
     def outputs(self, names: Sequence[str] | None = None) -> list[Blob]:
         """The last values of the named blobs, or else the net's own results."""
         last = {top.name: top for layer in self.layers for top in layer.tops}
         for name in names or ():
             if name not in last:
+                is_layer = any(layer.name == name for layer in self.layers)
+                as_layer = f" For that layer's own result, name @{name}." * is_layer
                 raise ConversionError(
                     f"{self.file} has no blob {name!r} in the {self.phase} phase."
-                    + did_you_mean(name, last)
+                    + (as_layer or did_you_mean(name, last))
                 )
         named = [last[name] for name in dict.fromkeys(names or ())]
         if outputs := named or self._default_outputs(last):
@@ -61,7 +72,8 @@ class Net:
 
 
 def read_net(file: SourceFile, options: Options, table: TraitsTable) -> Net:
-    return build_net(read_prototxt(file, "NetParameter"), file, options, table)
+    net = build_net(read_prototxt(file, "NetParameter"), file, options, table)
+    return replace(net, is_whole_file=True)
 
 
 def build_net(
@@ -87,7 +99,8 @@ def build_net(
         raise ConversionError(
             f"{file} has no layers in the {phase} phase. Check the file, and --phase."
         )
-    layers = _wire(list(with_shared_memory(active, phase, table)), file, phase, table)
+    active = list(with_shared_memory(active, phase, table))
+    layers = _wire(with_taps(active, options.outputs or (), file), file, phase, table)
     net = Net(root.name, file, phase, tuple(layers), root, table, legacy)
     if options.trainable_norm:
         return replace(net, layers=tuple(unfrozen(net.layers)))
@@ -111,10 +124,7 @@ def _declared_inputs(root: Message, file: SourceFile) -> Iterator[Message]:
         parameters = Message(schema.descriptor("InputParameter"), line)
         if given:
             parameters.add("shape", shape)
-        layer = Message(schema.descriptor("LayerParameter"), line)
-        layer.add("name", name)
-        layer.add("type", "Input")
-        layer.add("top", name)
+        layer = made_up_layer(name, "Input", (), name, line)
         layer.add("input_param", parameters)
         yield layer
 

@@ -1,5 +1,7 @@
 """The files that the user named, as a net and its weights."""
 
+import os
+
 from caffe2torch.errors import ConversionError, did_you_mean, listing
 from caffe2torch.formats.caffemodel import read_caffemodel
 from caffe2torch.formats.files import AnyPath, SourceFile, open_file
@@ -7,23 +9,27 @@ from caffe2torch.formats.recognition import Kind, recognise, wrong_file
 from caffe2torch.net.embedded_net import check_understood, read_embedded_net
 from caffe2torch.net.net import Net, build_net, read_net
 from caffe2torch.net.traits import TraitsTable
-from caffe2torch.net.weights import SavedWeights
+from caffe2torch.net.weights import SavedWeights, WeightsFile
 from caffe2torch.options import Options
 
 
 def open_net(
-    prototxt: AnyPath, weights: AnyPath | None, options: Options, table: TraitsTable
+    prototxt: AnyPath,
+    weights: AnyPath | WeightsFile | None,
+    options: Options,
+    table: TraitsTable,
 ) -> tuple[Net, SavedWeights]:
     first = open_file(prototxt)
-    second = None if weights is None else open_file(weights)
+    second = open_file(weights) if isinstance(weights, str | os.PathLike) else weights
     if second is None and recognise(first) is Kind.CAFFEMODEL:
         read_caffemodel(first)  # which says so if the file is truncated
         second, net = first, build_net(read_embedded_net(first), first, options, table)
         check_understood(net.flow.upstream(net.outputs(options.outputs)))
     else:
-        _check_order(first, second)
-        if second:
-            second.start_hashing()
+        file = second.file if isinstance(second, WeightsFile) else second
+        _check_order(first, file)
+        if file:
+            file.start_hashing()
         net = read_net(first, options, table)
     inputs = [top.name for layer in net.layers if layer.is_input for top in layer.tops]
     for name in options.input_shapes or ():

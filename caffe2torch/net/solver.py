@@ -11,7 +11,7 @@ from caffe2torch.errors import ConversionError, did_you_mean, printable
 from caffe2torch.formats.files import AnyPath, SourceFile, locate, open_file
 from caffe2torch.formats.message import Message
 from caffe2torch.formats.prototxt import read_prototxt
-from caffe2torch.net.net import Net, build_net
+from caffe2torch.net.net import Net, build_net, read_net
 from caffe2torch.net.traits import TraitsTable
 from caffe2torch.options import Options
 
@@ -58,8 +58,7 @@ class NetSource:
                     f"{file} names the net {printable(path)}, which is neither beside "
                     "it nor in this folder. Correct the path, or map it with --path."
                 )
-            file = open_file(path)
-            root = read_prototxt(file, "NetParameter")
+            return read_net(open_file(path), in_state(options, self.state), table)
         return build_net(root, file, in_state(options, self.state), table)
 
 

@@ -1,7 +1,8 @@
 """Which saved blob each layer of a net gets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from caffe2torch.formats.caffemodel import (
 )
 from caffe2torch.formats.files import SourceFile
 from caffe2torch.formats.hdf5 import read_hdf5
+from caffe2torch.formats.manifest import Manifest
 from caffe2torch.formats.message import Message
 from caffe2torch.formats.recognition import Kind, recognise, wrong_file
 from caffe2torch.net.layer import Layer
@@ -25,11 +27,21 @@ Slot = str | tuple[str, int]
 BlobsOf = Callable[[Layer], list[Array]]
 
 
+class WeightsFile(NamedTuple):
+    """A caffemodel's layers, or those that a converted folder's weights stand for."""
+
+    file: SourceFile | None = None
+    layers: Sequence[SavedLayer] = ()
+    manifest: Manifest | None = None  # of that folder
+
+
 class SavedWeights:
     """Blobs by slot. As in Caffe, layers match by name and the last copy wins."""
 
-    def __init__(self, net: Net, file: SourceFile | None) -> None:
-        self.net, self.file = net, file
+    def __init__(self, net: Net, source: SourceFile | WeightsFile | None) -> None:
+        if not isinstance(source, WeightsFile):
+            source = WeightsFile(source, _saved_layers(source) if source else ())
+        self.net, self.source, self.file = net, source, source.file
         self.blobs: dict[Slot, Array] = {}
         self.counts: dict[Layer, int] = {}
         self.unmatched: list[SavedLayer] = []
@@ -44,7 +56,7 @@ class SavedWeights:
             if blobs := [_written_blob(layer, blob) for blob in layer.fields.blobs]:
                 self._assign(layer, SavedLayer(blobs=blobs))
         by_name = {one.name: one for one in reversed(net.layers) if not one.is_input}
-        for saved in _saved_layers(file) if file else ():
+        for saved in source.layers:
             self.has_raw_blobs |= saved.raw
             self.last_layer = saved.name
             if not saved.blobs and not saved.damaged:

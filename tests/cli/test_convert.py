@@ -14,7 +14,13 @@ import caffe2torch
 from support import DEMO, FIXTURES, ROOT, import_file, run_cli, run_python
 from support.nets import conv, declare, layer, write_caffemodel
 
-FILES = ["losses.py", "manifest.json", "model.py", "weights.safetensors"]
+FILES = [
+    "losses.py",
+    "manifest.json",
+    "model.py",
+    "net.prototxt",
+    "weights.safetensors",
+]
 TINY = declare("data", 1, 3, 5, 4) + conv("conv", "data", 2)
 
 

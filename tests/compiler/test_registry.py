@@ -15,6 +15,7 @@ from support.cases import Case
 
 KINDS = sorted(built_in().converters)
 NO_CASE = {
+    "LayerOutput": "no Caffe layer, but the step of --output @LAYER",
     "add_weight.addWeight": "a Python layer, with the formula of SpatialProduct",
     "spatial_dropout.SpatialDropoutLayer": "a Python layer, only scaled at test",
     "lib.rpn.proposal_layer.ProposalLayer": "another path of a class that has a case",

@@ -9,7 +9,8 @@ from caffe2torch.compiler.preprocessing.signature import Output, Signature, Task
 from caffe2torch.compiler.preprocessing.spec import HOW_TO_TELL, PreprocessingSpec
 from caffe2torch.errors import ConversionError, dimensions, listing
 from caffe2torch.formats.files import open_file
-from caffe2torch.model.converted import load_preprocessing, reading_manifest
+from caffe2torch.formats.manifest import reading_manifest
+from caffe2torch.model.converted import load_preprocessing
 from caffe2torch.runtime.preprocessing import Preprocessing
 
 _NOUNS = {

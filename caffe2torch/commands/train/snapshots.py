@@ -12,9 +12,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, load_model, save
 from torch import Tensor, nn
 
-from caffe2torch.compiler.emit.model_file import WEIGHTS_FILE, model_source
+from caffe2torch.compiler.emit.model_file import model_source
 from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.errors import ConversionError, printable
+from caffe2torch.formats.manifest import WEIGHTS_FILE
 from caffe2torch.formats.writing import whole
 from caffe2torch.model.to_caffe import write_caffemodel
 from caffe2torch.net.solver import SolverSpec

@@ -14,13 +14,15 @@ from torch import Tensor, nn
 
 from caffe2torch.commands.verify.compare.precision import Precision
 from caffe2torch.commands.verify.wiring import Wiring
-from caffe2torch.compiler.emit.manifest import Manifest, build_manifest
+from caffe2torch.compiler.emit.manifest import build_manifest
 from caffe2torch.compiler.emit.weights_file import state_arrays
+from caffe2torch.compiler.folders import recorded_options
 from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.formats.arrays import Array
+from caffe2torch.formats.manifest import Manifest, reading_manifest
 from caffe2torch.model import probes
-from caffe2torch.model.converted import load_model, reading_manifest
+from caffe2torch.model.converted import load_model
 from caffe2torch.model.loading import instantiate
 from caffe2torch.model.probes import PausedRun, Probe, See, Stop
 from caffe2torch.net.layer import Layer
@@ -87,13 +89,7 @@ def options_for(folder: Path | None, given: dict[str, Any]) -> Options:
     """The user's options, and a folder's own where the user gave none."""
     if folder is None:
         return Options(**given)
-    with reading_manifest(folder) as manifest:
-        recorded = Options(**manifest["options"]).record()
-    # A plug-in is code, so only the user may name one to run.
-    if (plugins := recorded.pop("plugins")) and not given.get("plugins"):
-        raise ConversionError(
-            f"{folder} was converted with {listing(plugins)}. Give each with --plugin."
-        )
+    recorded = vars(recorded_options(folder, given.get("plugins", ())))
     shapes = {**recorded["input_shapes"], **given.get("input_shapes", {})}
     return Options(**{**recorded, **given, "input_shapes": shapes})
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
 
-from caffe2torch.compiler.emit.manifest import MANIFEST_FILE, Manifest
 from caffe2torch.errors import ConversionError, listing, printable
 from caffe2torch.formats.files import open_file
+from caffe2torch.formats.manifest import MANIFEST_FILE, Manifest
 from caffe2torch.formats.writing import scratch_in
 
 Writer = Callable[[Path], Manifest]

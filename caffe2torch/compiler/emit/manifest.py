@@ -6,12 +6,8 @@ from typing import Any
 from caffe2torch.compiler.ir.graph import Node, Value
 from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.structure.tree import Tree
+from caffe2torch.formats.manifest import FORMAT, Manifest
 from caffe2torch.net.layer import Layer
-
-MANIFEST_FILE = "manifest.json"
-FORMAT = 2
-
-Manifest = dict[str, Any]
 
 
 def build_manifest(conversion: Conversion) -> Manifest:
@@ -43,6 +39,7 @@ def build_manifest(conversion: Conversion) -> Manifest:
             layer.key: {
                 "type": layer.type,
                 **_placement(layer, nodes[layer], tree),
+                "blobs": [blob.shape for blob in conversion.supply.of(layer)],
                 "tops": [
                     {"blob": blob.name, "probes": probes.get(value, [])}
                     for blob, value in zip(layer.tops, tops, strict=True)
@@ -96,14 +93,3 @@ def _probes(tree: Tree) -> dict[Value, list[list[str | int]]]:
         for at, value in enumerate(item.inputs):
             probes[value].append([path, "input", at])
     return {**probes, **own}
-
-
-def migrated(manifest: Manifest) -> Manifest:
-    """A manifest of an earlier format, in today's terms."""
-    if manifest["format"] == 1:
-        if "grey" in (steps := manifest["preprocessing"] or {}):
-            steps["grayscale"] = steps.pop("grey")
-        if manifest["phase"] == "test":  # these were taken, and had no effect
-            manifest["options"].update(aux_from=None, losses={})
-        manifest["format"] = 2
-    return manifest

@@ -7,8 +7,8 @@ from caffe2torch.compiler.emit.printer import INDENT
 from caffe2torch.compiler.emit.source import source_file
 from caffe2torch.compiler.ir.graph import BOXES, Graph, Value
 from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.formats.manifest import WEIGHTS_FILE
 
-WEIGHTS_FILE = "weights.safetensors"
 _ROWS = "(1, 1, K, 7), rows of image, class, score and corners in 0..1"
 
 _LOAD = '''\

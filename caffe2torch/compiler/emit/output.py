@@ -4,13 +4,18 @@ from pathlib import Path
 
 from caffe2torch.compiler.emit.folder import write_folder
 from caffe2torch.compiler.emit.losses_file import losses_source
-from caffe2torch.compiler.emit.manifest import Manifest, build_manifest
-from caffe2torch.compiler.emit.model_file import WEIGHTS_FILE, model_source
+from caffe2torch.compiler.emit.manifest import build_manifest
+from caffe2torch.compiler.emit.model_file import model_source
 from caffe2torch.compiler.emit.preprocess_file import write_preprocess
 from caffe2torch.compiler.emit.solver_file import solver_source
 from caffe2torch.compiler.emit.weights_file import write_weights
 from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.errors import ConversionError, listing
+from caffe2torch.formats.manifest import PROTOTXT_FILE, WEIGHTS_FILE, Manifest
+from caffe2torch.formats.state_file import read_state
 from caffe2torch.net.solver import SolverSpec
+
+_CHECKPOINTS = (".safetensors", ".pt", ".pth", ".ckpt")
 
 
 def sources(conversion: Conversion, solver: SolverSpec | None = None) -> dict[str, str]:
@@ -31,12 +36,29 @@ def write_conversion(
         conversion.preprocessing
     )  # which may be refused, so before the weights are copied
 
+    _check_tuned_weights(conversion, folder)
+
     def fill(staged: Path) -> Manifest:
         checksum = write_weights(conversion.tree, staged / WEIGHTS_FILE)
         for name, text in sources(conversion, solver).items():
             (staged / name).write_bytes(text.encode())
+        (staged / PROTOTXT_FILE).write_bytes(conversion.net.prototxt)
         if preprocessing:
             write_preprocess(preprocessing, conversion.tree.root.name, staged)
         return {**build_manifest(conversion), "files": {WEIGHTS_FILE: checksum}}
 
     write_folder(folder, fill, force)
+
+
+def _check_tuned_weights(conversion: Conversion, folder: Path) -> None:
+    """The user's own checkpoints must never be left beside a model with other keys."""
+    found = (path for suffix in _CHECKPOINTS for path in folder.glob(f"*{suffix}"))
+    if tuned := sorted(path.name for path in found if path.name != WEIGHTS_FILE):
+        shapes = {key: w.array.shape for key, w in conversion.tree.weights.items()}
+        old = folder / WEIGHTS_FILE
+        if old.exists() and shapes != {k: x.shape for k, x in read_state(old).items()}:
+            raise ConversionError(
+                f"{folder} holds {listing(tuned)}, which would not fit the new model: "
+                "its state dict has other keys or shapes. Choose another folder with "
+                "-o, or move them away."
+            )

@@ -13,9 +13,11 @@ from caffe2torch.errors import dimensions
 from caffe2torch.formats.arrays import Shape
 from caffe2torch.formats.message import Message
 from caffe2torch.net.aliasing import SHARED_MEMORY
+from caffe2torch.net.taps import TAP
 from caffe2torch.net.traits import MOVES, Traits
 
 
+@converts(TAP, traits=Traits(keeps="values", pixels="aligned"))
 @converts("Split", traits=Traits(view=True, keeps="values", pixels="aligned"))
 def split(layer: LayerContext, x: Value) -> list[Value]:
     """Nothing: every top is the bottom itself."""

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from caffe2torch.compiler.ir.expressions import Expr, Input, substitute
 from caffe2torch.compiler.ir.graph import Module, Node, Role, Value, Weight, bound
 from caffe2torch.compiler.ir.library import Library
 from caffe2torch.compiler.lowering.blobs import BlobSupply, check_size
+from caffe2torch.compiler.lowering.surgery import fitted, given_blobs
 from caffe2torch.dialects.decisions import Dialect
 from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.formats import schema
@@ -41,6 +45,11 @@ class LayerContext:
     def saved_blobs(self) -> list[Array]:
         """What the caffemodel holds for this layer, for forks that differ in that."""
         return self.supply.of(self.source)
+
+    @cached_property
+    def given(self) -> list[Array]:
+        """The layer's first blobs, as far as `--set` supplies them."""
+        return given_blobs(self.options, self.source)
 
     def block(self, *path: str) -> Message:
         """A block of fields, in the schema or not. It is empty if it is not set."""
@@ -89,8 +98,15 @@ class LayerContext:
         if filler:
             filler.ignore(*filter(filler.field, filler.entries))
         self.weights_taken += 1
-        index = self.weights_taken - 1
-        return self.supply.take(self.source, index, tuple(shape), filler, fill)
+        index, shape = self.weights_taken - 1, tuple(shape)
+        slot, blobs = self.supply.slot(self.source, index), self.supply.blobs
+        if index < len(self.given):
+            blobs[slot] = fitted(self.source, index, self.given[index], shape)
+        elif self.given and (filler is None or filler.type == "constant"):
+            # As in Caffe, a bias that is neither saved nor set keeps its first value.
+            first = filler.value if filler else fill
+            blobs.setdefault(slot, np.full(shape, first, np.float32))
+        return self.supply.take(self.source, index, shape, filler, fill)
 
     def constant(self, array: Array) -> Weight:
         """A state-dict entry that is no Caffe blob, such as a table from a file."""

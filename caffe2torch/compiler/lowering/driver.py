@@ -105,6 +105,11 @@ class Lowering:
         tops = run_converter(
             converter, context, [self.values[b] for b in layer.bottoms]
         )
+        if len(context.given) > context.weights_taken:
+            raise layer.error(
+                f"has {context.weights_taken} blobs, but --set gives "
+                f"{len(context.given)}. Check the layer's name."
+            )
         self.values.update(zip(layer.tops, tops, strict=True))
         self.nodes[layer] = context.nodes
         self._object(layer, *dropped_fields(layer))

@@ -113,7 +113,7 @@ def _build(text: str, main: Sources, blob: Blob, supply: BlobSupply) -> Graph:
     source, first, *rest = head.layers
     layers = (replace(source, tops=(blob,)), replace(first, bottoms=(blob,)), *rest)
     head = replace(head, layers=layers)
-    saved = SavedWeights(head, main.weights.file)
+    saved = SavedWeights(head, main.weights.source)
     lowering = lower(Sources(head, saved, options, built_in()))
     supply.missing.update(lowering.supply.missing)
     supply.blobs.update(lowering.supply.blobs)

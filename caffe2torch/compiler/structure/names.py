@@ -34,7 +34,7 @@ MODULE_ATTRIBUTES = frozenset(
 )
 # Names that emitted code relies on, and those that linters call ambiguous.
 _BUILTINS = ("self", "super", "range", "len", "int", "float", "l", "I", "O")
-_FILE_WORDS = ("deploy", "iter", "model", "test", "train", "val", "weights")
+_FILE_WORDS = ("deploy", "iter", "model", "net", "test", "train", "val", "weights")
 _TOKEN = re.compile(r"\d+x\d+|[A-Za-z]+\d*|\d+")
 
 

@@ -1,8 +1,10 @@
 """The whole model as a tree of named modules."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from caffe2torch.compiler.ir.graph import Graph, Node, Weight
 from caffe2torch.compiler.ir.library import Library
@@ -11,6 +13,8 @@ from caffe2torch.compiler.structure.grouping import find_structure
 from caffe2torch.compiler.structure.groups import Group, Item, is_module
 from caffe2torch.compiler.structure.names import attribute_names, class_names
 from caffe2torch.compiler.structure.titles import noun
+from caffe2torch.formats.arrays import Array
+from caffe2torch.net.layer import Layer
 from caffe2torch.net.weights import Slot
 
 
@@ -22,6 +26,26 @@ class Tree:
     paths: dict[Item, str]  # of every module, as `get_submodule` takes them
     weights: dict[str, Weight]  # the state dict, with a shared blob only once
     shared: dict[str, str]  # each further key of a shared blob, and its first
+
+    def blobs(
+        self, state: Mapping[str, Array], layers: Container[Layer]
+    ) -> dict[Slot, Array]:
+        """The values of these layers' Caffe blobs that a state dict stands for."""
+        found: dict[Slot, Array] = {}
+        for node in self.graph.nodes:
+            keys = {name: f"{self.paths[node]}.{name}" for name in node.weights}
+            own = {name: state[self.shared.get(key, key)] for name, key in keys.items()}
+            for name, weight in node.weights.items():
+                if weight.layer not in layers:
+                    continue
+                if weight.inverse:
+                    found.update(weight.inverse(own[name], own))
+                elif not (weight.is_buffer and np.array_equal(own[name], weight.array)):
+                    raise weight.layer.error(
+                        f"has no blob that could hold {keys[name]!r}. Convert without "
+                        "--optimize, or keep the weights as safetensors."
+                    )
+        return found
 
 
 def build_tree(graph: Graph, name: str, flat: bool, library: Library) -> Tree:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from caffe2torch.net.aliasing import SHARED_MEMORY
+from caffe2torch.net.taps import TAP
 from caffe2torch.reference.context import Array, Context, computes
 
 
@@ -13,7 +14,7 @@ def as_4d(x: Array) -> Array:
     return x.reshape((*x.shape, 1, 1, 1)[:4])
 
 
-@computes("Split")
+@computes("Split", TAP)
 def split(layer: Context, x: Array) -> list[Array]:
     return [x for _ in layer.source.tops]
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from caffe2torch.commands.verify.wiring import Wiring
+from caffe2torch.compiler.emit.weights_file import state_arrays
 from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.errors import ConversionError
 from caffe2torch.formats.arrays import Array
+from caffe2torch.formats.caffemodel_writer import write_layers
 
 SCRIPT = Path(__file__).with_name("dump_blobs.py")
 SHOWN_LINES = 8
@@ -28,7 +30,11 @@ def dump_with(
     # Python looks for imports beside a script, so it must not run among our modules.
     script, given, dump = (scratch / n for n in (SCRIPT.name, "in.npz", "dump.npz"))
     command = [python, str(script), str(conversion.net.file.path.absolute())]
-    command += [str(weights.path.absolute())] if weights else []
+    if conversion.weights.source.manifest or options.set_blobs:  # no file has these
+        command.append(str(path := scratch / "weights.caffemodel"))
+        write_layers(conversion.saved_layers(state_arrays(conversion.tree), ()), path)
+    elif weights:
+        command.append(str(weights.path.absolute()))
     command += [f"--out={dump}", f"--inputs={given}", f"--phase={options.phase}"]
     command += [f"--stage={stage}" for stage in options.stages]
     command += [] if options.level is None else [f"--level={options.level}"]
