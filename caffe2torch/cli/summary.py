@@ -51,9 +51,10 @@ def _notes(conversion: Conversion) -> Iterator[tuple[str, str]]:
         for x in ("type", "math")
     ):
         yield "precision", "float32, though the net asks NVCaffe for another"
-    filled, bilinear = conversion.initialized, conversion.supply.bilinear
-    yield "bilinear", listing(layer.key for layer in filled if layer in bilinear)
-    yield "untrained", listing(one.key for one in filled if one not in bilinear)
+    filled, fixed = conversion.initialized, conversion.supply.fixed
+    for filler in sorted(set(fixed.values())):
+        yield filler, listing(one.key for one in filled if fixed.get(one) == filler)
+    yield "untrained", listing(one.key for one in filled if one not in fixed)
     trees = filter(None, (conversion.tree, conversion.criterion))
     used = {layer.key for tree in trees for layer in tree.graph.tops}
     left_out = (layer.key for layer in saved.counts if layer.key not in used)

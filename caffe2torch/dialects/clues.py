@@ -95,7 +95,7 @@ def saved_apart(layer: Layer, files: Files) -> str | None:
 
 
 def bottoms(count: int) -> Clue:
-    text = f"has {count} bottoms"
+    text = f"has {count} bottom{'s' * (count != 1)}"
     return lambda layer, _: text if len(layer.bottoms) == count else None
 
 

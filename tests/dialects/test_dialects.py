@@ -157,6 +157,8 @@ SENSITIVE = {
     "BN": on_data("BN"),
     "BatchNorm": on_data("BatchNorm", "batch_norm_param { eps: 1e-7 }"),
     "Crop": padded(4) + crop(),
+    "Eltwise": on_data("Eltwise"),
+    "Warp": declare("flow", 1, 2, 12, 10) + layer("Warp", "it", "data", "flow"),
     "Exp": on_data("Exp", "exp_param { shift: 2 }"),
     "InfogainLoss": declare("row", 2, 3)
     + declare("label", 2)
@@ -204,7 +206,8 @@ def test_no_meaning_falls_back_to_stock(nets, monkeypatch, topic):
         try:
             graph = lower(open_sources(prototxt, None, options)).graph()
         except caffe2torch.ConversionError:
-            assert meaning == "picanet"  # whose defaults must be stated
+            # PiCANet's defaults must be stated, and a stock sum has two terms.
+            assert meaning == "picanet" or (topic, meaning) == ("Eltwise", STOCK)
             return None
         return [
             (

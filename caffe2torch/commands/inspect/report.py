@@ -78,7 +78,7 @@ def inspect_net(
         obstacles.append(Obstacle(layer.key if layer else None, str(error)))
     trial = diagnose(sources, inferred)
     obstacles += _obstacles(trial, find_mismatch(sources, inferred))
-    filled = trial.supply.missing.keys() - trial.supply.bilinear.keys()
+    filled = trial.supply.missing.keys() - trial.supply.fixed.keys()
     missing = [layer for layer in needed if layer in filled and saved.file]
     if missing and not options.init_missing:
         refusal = missing_weights(missing, saved, trial.supply.of)

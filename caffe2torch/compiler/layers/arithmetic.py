@@ -39,7 +39,7 @@ def power(layer: LayerContext, x: Value) -> Value:
 def exp(layer: LayerContext, x: Value) -> Value:
     """`torch.exp`, or `torch.pow` of another base."""
     p = layer.fields.exp_param
-    base, y = _base(layer, p.base), linear(x, p.scale, p.shift)
+    base, y = checked_base(layer, p.base), linear(x, p.scale, p.shift)
     y = call("torch.exp", y) if base == NATURAL else call("torch.pow", base, y)
     return layer.expression(y, x.shape)
 
@@ -48,7 +48,7 @@ def exp(layer: LayerContext, x: Value) -> Value:
 def log(layer: LayerContext, x: Value) -> Value:
     """`torch.log`."""
     p = layer.fields.log_param
-    base = _base(layer, p.base)
+    base = checked_base(layer, p.base)
     if base == 1:
         raise layer.error("has a base of 1, which has no logarithms. Choose another.")
     named = {NATURAL: "torch.log", 2.0: "torch.log2", 10.0: "torch.log10"}
@@ -58,7 +58,7 @@ def log(layer: LayerContext, x: Value) -> Value:
     return layer.expression(y, x.shape)
 
 
-def _base(layer: LayerContext, base: float) -> float:
+def checked_base(layer: LayerContext, base: float) -> float:
     if base != NATURAL and not 0 < base < math.inf:
         raise layer.error(f"needs a base above 0, or -1 for e, not {base}.")
     return base

@@ -10,7 +10,7 @@ import numpy as np
 from caffe2torch.compiler.ir.graph import Weight
 from caffe2torch.compiler.lowering.fillers import run_filler
 from caffe2torch.compiler.lowering.missing import missing_weights
-from caffe2torch.dialects.decisions import Dialect
+from caffe2torch.compiler.lowering.sources import Sources
 from caffe2torch.errors import dimensions
 from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.formats.caffemodel import MAX_AXES, unpadded
@@ -42,14 +42,14 @@ class BlobSupply:
     """The saved blobs, and beside them what fillers make for one build."""
 
     def __init__(
-        self, saved: SavedWeights, dialect: Dialect, init_missing: bool = False
+        self, sources: Sources, saved: SavedWeights, init_missing: bool = False
     ) -> None:
         self.saved = saved
-        self.dialect = dialect
+        self.dialect, self.fillers = sources.dialect, sources.registry.fillers
         self.init_missing = init_missing
         self.blobs = dict(saved.blobs)
         self.apart: set[Layer] = set()  # the layers that keep their own shared copies
-        self.bilinear: dict[Layer, None] = {}  # filled, and yet as good as saved
+        self.fixed: dict[Layer, str] = {}  # as good as saved, each with its filler
         self.missing: dict[Layer, None] = {}  # an ordered set of all that were filled
         self._lacking: dict[Layer, None] = {}  # those that need --init-missing
         self._filled = 0
@@ -115,12 +115,12 @@ class BlobSupply:
             self.blobs[key] = np.broadcast_to(np.float32(fill), shape)
         self.missing[layer] = None
         kind = "constant" if filler is None else filler.type
-        # A fixed bilinear kernel, with its constant bias, is often left out on purpose.
-        if kind == "bilinear" and index == 0:
-            self.bilinear[layer] = None
-        elif kind != "constant" or layer not in self.bilinear:
+        # A fixed kernel, with its constant bias, is often left out on purpose.
+        if (kind == "bilinear" or kind in self.fillers) and index == 0:
+            self.fixed[layer] = kind
+        elif kind != "constant" or layer not in self.fixed:
             self._lacking[layer] = None
-            self.bilinear.pop(layer, None)
+            self.fixed.pop(layer, None)
         self._filled += math.prod(shape)
         if self._filled > MAX_FILLED:
             raise layer.error(
@@ -128,7 +128,9 @@ class BlobSupply:
                 f"fillers make at most {MAX_FILLED:,} values for a net, the limit. "
                 "Give the matching caffemodel, or check the layer's sizes."
             )
-        if filler is not None and (self.init_missing or layer not in self._lacking):
+        if filler is not None and kind in self.fillers:
+            self.blobs[key] = self.fillers[kind](filler, shape)
+        elif filler is not None and (self.init_missing or layer not in self._lacking):
             self.blobs[key] = run_filler(layer, index, filler, shape, self.dialect)
 
     def _multipliers(self, name: str) -> tuple[float, ...]:

@@ -38,7 +38,7 @@ class Lowering:
         fill: bool = False,
     ) -> None:
         self.sources, self.shapes, self.tolerant = sources, shapes, tolerant
-        self.supply = BlobSupply(sources.weights, sources.dialect, fill)
+        self.supply = BlobSupply(sources, sources.weights, fill)
         self.values: dict[Blob, Value] = {}
         self.nodes: dict[Layer, list[Node]] = {}  # of each layer whose converter ran
         self.failures: dict[Layer, ConversionError] = {}  # where a converter refused
@@ -122,8 +122,6 @@ class Lowering:
     def _run_without_weights(self, layer: Layer) -> None:
         """Saved blobs that do not fit need not hide the shapes that follow."""
         if layer in self.sources.weights.counts:
-            empty = BlobSupply(
-                SavedWeights(self.sources.net, None), self.sources.dialect
-            )
+            empty = BlobSupply(self.sources, SavedWeights(self.sources.net, None))
             with suppress(ConversionError):
                 self._convert(layer, self._converter(layer), empty)

@@ -13,6 +13,8 @@ from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.formats.message import Message
 from caffe2torch.net.layer import Layer
 
+FixedFiller = Callable[[Message, Shape], Array]  # a fork's, which draws nothing
+
 _CHUNK = 1 << 20  # NumPy draws doubles, so a large blob is filled in parts
 
 

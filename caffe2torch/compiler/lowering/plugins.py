@@ -45,6 +45,7 @@ def registry_with(paths: Sequence[AnyPath]) -> Registry:
         {**base.converters, **plugins.converters},
         base.refusals,
         {**base.topics, **{k: replace(base.topics[k], plugged=True) for k in plugged}},
+        base.fillers,
         Library(plugins.definitions),
         plugins.formulas,
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from caffe2torch.compiler.ir.graph import Value
 from caffe2torch.compiler.ir.library import BUILT_IN, Library
+from caffe2torch.compiler.lowering.fillers import FixedFiller
 from caffe2torch.dialects.topics import STOCK, Topic, by_meaning
 from caffe2torch.net.declarations import declared_in, declared_under, note_declared
 from caffe2torch.net.traits import PLAIN, TraitsRule, TraitsTable
@@ -23,6 +24,11 @@ class LayerType(NamedTuple):
     function: Converter | None = None
     meaning: str = STOCK
     refusal: str = ""
+
+
+class FillerType(NamedTuple):
+    kind: str
+    function: FixedFiller
 
 
 def converts(
@@ -46,6 +52,16 @@ def layer_type(*kinds: str, traits: TraitsRule = PLAIN, refusal: str = "") -> No
     note_declared(*(LayerType(kind, traits, refusal=refusal) for kind in kinds))
 
 
+def fills(kind: str) -> Callable[[FixedFiller], FixedFiller]:
+    """Declare `function(filler, shape)`, whose values are as good as saved ones."""
+
+    def note(function: FixedFiller) -> FixedFiller:
+        note_declared(FillerType(kind, function))
+        return function
+
+    return note
+
+
 @dataclass(frozen=True)
 class Registry:
     """All that a conversion knows of layer types. Each table is by kind."""
@@ -54,6 +70,7 @@ class Registry:
     converters: Mapping[str, Mapping[str, Converter]]  # and then by meaning
     refusals: Mapping[str, str]
     topics: Mapping[str, Topic]
+    fillers: Mapping[str, FixedFiller]
     library: Library = BUILT_IN
     plugged: Formulas = field(default_factory=dict)  # what plug-ins' types have of them
 
@@ -81,4 +98,5 @@ def built_in() -> Registry:
         (x.kind, x.meaning, x.function) for x in types if x.function
     )
     refusals = {one.kind: one.refusal for one in types if one.refusal}
-    return Registry(traits, converters, refusals, topics)
+    fillers = dict(one for one in found if isinstance(one, FillerType))
+    return Registry(traits, converters, refusals, topics, fillers)

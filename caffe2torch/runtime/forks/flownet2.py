@@ -1,5 +1,7 @@
 """FlowNet 2."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -67,3 +69,47 @@ class Correlation1D(Correlation):
             self.columns = [x for x in self.columns if x >= 0]
         elif direction < 0:
             self.columns = [x - step for x in self.columns if x <= 0]
+
+
+def float_range(count: int, like: Tensor) -> Tensor:
+    """Positions are float32 whatever the map's type, as they are in Caffe."""
+    return torch.arange(count, dtype=torch.float32, device=like.device)
+
+
+def pixel_grid(like: Tensor) -> Tensor:
+    """Each pixel's x and y, as two channels in float32."""
+    columns, rows = (float_range(like.shape[axis], like) for axis in (3, 2))
+    grid = torch.stack(torch.meshgrid(columns, rows, indexing="xy"))
+    return grid.expand(like.shape[0], -1, -1, -1)
+
+
+def sample_pixels(x: Tensor, positions: Tensor, padding: str = "zeros") -> Tensor:
+    """Bilinear samples at positions in pixels: two channels, x and y."""
+    dtype = torch.promote_types(x.dtype, torch.float32)
+    across, down = (2 * positions.to(dtype) + 1).unbind(1)
+    grid = torch.stack([across / x.shape[3], down / x.shape[2]], 3) - 1
+    return F.grid_sample(x.to(dtype), grid, "bilinear", padding, False).to(x.dtype)
+
+
+def sample_inside(
+    x: Tensor, positions: Tensor, fill: float = 0.0, to_edge: bool = True
+) -> Tensor:
+    """The same, but `fill` outside. `to_edge` gives the last pixels a width of one."""
+    across, down = positions.chunk(2, 1)
+    if to_edge:
+        inside = (across < x.shape[3]) & (down < x.shape[2])
+    else:
+        inside = (across <= x.shape[3] - 1) & (down <= x.shape[2] - 1)
+    inside = inside & (across >= 0) & (down >= 0)
+    return torch.where(inside, sample_pixels(x, positions, "border"), fill)
+
+
+class FlowWarp(nn.Module):
+    """Each pixel takes the value at which its flow (x, y) points, or 0 outside."""
+
+    def __init__(self, to_edge: bool = True, nan_outside: bool = False) -> None:
+        super().__init__()
+        self.to_edge, self.fill = to_edge, math.nan if nan_outside else 0.0
+
+    def forward(self, x: Tensor, flow: Tensor) -> Tensor:
+        return sample_inside(x, pixel_grid(x) + flow, self.fill, self.to_edge)
