@@ -31,6 +31,25 @@ def resize_bytes(planes: NDArray[Any], size: tuple[int, ...]) -> NDArray[Any]:
     return np.asarray((wide * down[..., None] >> 16).sum(1, np.int32) + 2 >> 2)
 
 
+def resize_smoothly(planes: Tensor, axis: int, new: int, cubic: bool) -> Tensor:
+    """One axis of MATLAB's `imresize`, which antialiases and mirrors the border."""
+    old = planes.shape[axis]
+    spread = max(old / new, 1)
+    reach = math.ceil(spread * (2 if cubic else 1))
+    centres = (np.arange(new) + 0.5) * (old / new) - 0.5
+    taps = np.floor(centres) + np.arange(1 - reach, reach + 1)[:, None]
+    d = abs(taps - centres) / spread
+    keys = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, (1 - d) * (2 - d) ** 2 / 2)
+    weights = keys * (d < 2) if cubic else (1 - d).clip(0)
+    taps = np.minimum(taps % (2 * old), (-1 - taps) % (2 * old))
+    lines = planes.movedim(axis, 0).contiguous()
+    shares = lines.new_tensor(weights / weights.sum(0))[..., None, None]
+    total = lines.new_zeros(new, *lines.shape[1:])
+    for at, share in zip(taps.astype(int), shares, strict=True):
+        total.addcmul_(lines[at], share)
+    return total.movedim(0, axis)
+
+
 @dataclass(frozen=True, eq=False)
 class Preprocessing:
     """Call it on a height x width x 3 image, RGB in 0..255, for the net's input.
@@ -42,13 +61,15 @@ class Preprocessing:
         grayscale: The net takes one channel.
         size: The height and width of the input. None keeps the image's own.
         fit: How the image gets that size. "stretch" resizes it. "crop" resizes it
-            to `frame` and takes the centre. "within" keeps its shape and makes it
-            as large as fits. "pad" only shrinks it so, and fills up with the mean.
+            to `frame` and takes the centre. "within" keeps its shape and shrinks
+            it to fit. "pad" does so too, and fills up with the mean.
             "windows" covers it with a batch of overlapping parts.
         frame: The height and width from which "crop" cuts.
         base: For "windows", the long side first becomes `base * zoom + 1`.
+        fewest: For "windows", spread as few as cover the image, not 2/3 apart.
         resampling: "bilinear" or "bicubic".
         antialias: Smooth while shrinking, as MATLAB does and OpenCV does not.
+        rounded: The resized image is in whole numbers of 0..255, as a file's is.
     """
 
     mean: ArrayLike = 0.0
@@ -59,8 +80,10 @@ class Preprocessing:
     fit: str = "stretch"
     frame: tuple[int, int] | None = None
     base: int | None = None
+    fewest: bool = False
     resampling: str = "bilinear"
     antialias: bool = False
+    rounded: bool = True
 
     def __call__(self, image: ArrayLike, zoom: float = 1.0) -> Tensor:
         """N x C x H x W, where N is 1 or the number of windows."""
@@ -85,10 +108,10 @@ class Preprocessing:
         x = x @ [[0.299], [0.587], [0.114]] if self.grayscale else x[..., ::-1]
         x = (x if x.dtype == np.uint8 else x.round()).transpose(2, 0, 1)
         size = self.scaled_size(x.shape[1], x.shape[2], zoom)
-        if self.resampling == "bilinear" and not self.antialias:
+        if self.rounded and self.resampling == "bilinear" and not self.antialias:
             x = resize_bytes(x, size)
-        planes = torch.from_numpy(np.array(x, np.float32, order="C"))
-        return self.resize(planes, size).round().clamp(0, 255)
+        planes = self.resize(torch.from_numpy(np.array(x, np.float32, order="C")), size)
+        return planes.round().clamp(0, 255) if self.rounded else planes
 
     def normalize(self, planes: Tensor) -> Tensor:
         mean = torch.from_numpy(np.array(self.mean, np.float32))
@@ -118,16 +141,19 @@ class Preprocessing:
     def resize(self, planes: Tensor, size: tuple[int, int]) -> Tensor:
         if planes.shape[1:] == size:
             return planes
-        mode, smooth = self.resampling, self.antialias
-        return F.interpolate(planes[None], size, mode=mode, antialias=smooth)[0]
+        cubic = self.resampling == "bicubic"
+        shrinks = size[0] < planes.shape[1] or size[1] < planes.shape[2]
+        if self.antialias and (cubic or shrinks):
+            planes = resize_smoothly(planes, 1, size[0], cubic)
+            return resize_smoothly(planes, 2, size[1], cubic).contiguous()
+        return F.interpolate(planes[None], size, mode=self.resampling)[0]
 
     def scaled_size(self, height: int, width: int, zoom: float) -> tuple[int, int]:
         """An image's size after it is resized, and before it is cut or padded."""
         if not self.size or self.fit in ("stretch", "crop"):
             return self.frame or self.size or (height, width)
         if self.fit != "windows":
-            most = 1 if self.fit == "pad" else math.inf
-            zoom = min(self.size[0] / height, self.size[1] / width, most)
+            zoom = min(self.size[0] / height, self.size[1] / width, 1)
         elif self.base:
             zoom = round(self.base * zoom + 1) / max(height, width)
         # Halves round up, even where the division left them a hair short.
@@ -135,10 +161,13 @@ class Preprocessing:
         return height, width
 
     def windows(self, height: int, width: int) -> list[tuple[slice, slice]]:
-        """They are 2/3 of their size apart, and the last is moved back inside."""
+        """The rows and columns of each. The last ends where the image does."""
 
         def spans(length: int, side: int) -> list[slice]:
             starts = [*range(0, length - side, math.ceil(side * 2 / 3)), length - side]
+            if self.fewest:
+                evenly = np.linspace(0, length - side, math.ceil(length / side))
+                starts = [int(start + 0.5) for start in evenly]
             return [slice(start, start + side) for start in starts]
 
         size = self.size or (height, width)

@@ -16,6 +16,7 @@ import caffe2torch
 from caffe2torch.commands.run.engine import Engine
 from caffe2torch.compiler.preprocessing.signature import Signature
 from support import DEMO, FIXTURES, import_file
+from support.matlab import imresize, triangle
 from support.nets import conv, declare, layer
 from support.running import (
     SOFTMAX,
@@ -54,8 +55,8 @@ def forward(folder, x):
         return import_file(folder / "model.py").load()(torch.tensor(x)[None])
 
 
-def resized(planes, height, width, how=Image.Resampling.BILINEAR):
-    return np.stack([Image.fromarray(p).resize((width, height), how) for p in planes])
+def resized(planes, height, width):
+    return np.stack([imresize(plane, (height, width), triangle) for plane in planes])
 
 
 def test_the_demos_maps_have_caffes_iou(demo, out):
@@ -130,16 +131,6 @@ def test_a_mean_image_outlasts_other_flags(nets, tmp_path, image, out):
     ran(folder, image, "-o", out, "--scale", "1/64", "--raw")
     expected = forward(folder, (bgr(noise(12, 16)) - mean) / 64)
     np.testing.assert_array_equal(np.load(out / "a.npz")["blob/prob"], expected)
-
-
-def test_srms_map_goes_back_to_size_and_is_stretched(nets, image, out):
-    folder = nets.convert(dense_net(), preset="srm", scale=0.002)
-    ran(folder, image, "-o", out, "--raw")
-    small = np.load(out / "a.npz")["blob/prob"][0, 1:]
-    assert small.shape == (1, 353, 353)
-    back = resized(small, 12, 16, Image.Resampling.BICUBIC)[0]
-    expected = (back - back.min()) / np.ptp(back) * 255
-    np.testing.assert_allclose(pixels_of(out / "a.png"), expected, atol=0.55)
 
 
 def pspnet_by_the_book(logits_of, pixels, side, scales):

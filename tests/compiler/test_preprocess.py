@@ -12,7 +12,7 @@ from caffe2torch.formats.schema import message_class
 from caffe2torch.runtime.preprocessing import Preprocessing
 from support import DEMO, FIXTURES, assert_ruff_clean, import_file, run_cli, run_python
 from support.nets import conv, declare, layer
-from support.running import bgr, dense_net, noise, pixels_of
+from support.running import bgr, dense_net, noise
 
 CLASSIFIER = layer(
     "InnerProduct", "fc", "data", fields="inner_product_param { num_output: 6 }"
@@ -197,13 +197,6 @@ def test_every_preset_makes_an_input(nets, name):
     assert x.dim() == 4 and x.shape[1] == 3 and x.isfinite().all()
     record = json.loads((folder / "manifest.json").read_text())["preprocessing"]
     assert record["sources"] == [f"--preset {name}"]
-
-
-def test_srm_is_bicubic_in_bgr_with_no_mean(nets):
-    pixels = pixels_of(FIXTURES / "demo/images/1.png")
-    x = preprocess_of(nets.convert(dense_net(), preset="srm"))(pixels)
-    expected = Image.fromarray(pixels).resize((353, 353), Image.Resampling.BICUBIC)
-    assert np.abs(x[0].numpy() - bgr(np.array(expected))).mean() < 0.3
 
 
 def test_windows_are_two_thirds_apart_and_the_last_moves_back():

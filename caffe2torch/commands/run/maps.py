@@ -51,17 +51,24 @@ def grayscale_maps(
     low, high = preprocessing.levels or (0, 1)
     planes = (p if preprocessing.multi_label else p[-1:] for p in scales)
     clipped = (((p - low) / (high - low)).clamp(0, 1) for p in planes)
-    x = torch.stack([steps.resize(p, size) for p in clipped]).mean(0)
+    if preprocessing.stretch == "max-first":
+        clipped = (_stretched(p, 0) for p in clipped)
+    back = Preprocessing(**preprocessing.back) if preprocessing.back else steps
+    x = torch.stack([back.resize(p, size) for p in clipped]).mean(0)
     if preprocessing.blur:  # OpenCV's 5x5 Gaussian
         taps = x.new_tensor([1, 4, 6, 4, 1]) / 16
         mode = "reflect" if min(size) > 2 else "replicate"
         padded = F.pad(x[:, None], (2, 2, 2, 2), mode)
         x = F.conv2d(padded, taps.outer(taps)[None, None])[:, 0]
-    if preprocessing.stretch:
-        least = x.min() * (preprocessing.stretch == "min-max")
-        if (span := x.max() - least) > 1e-6:  # below that it is rounding noise
-            x = (x - least) / span
-    return x.clamp(0, 1)
+    if preprocessing.stretch == "min-max":
+        x = _stretched(x, x.min())
+    x = x.clamp(0, 1)
+    return _stretched(x, 0) if preprocessing.stretch == "max" else x
+
+
+def _stretched(x: Tensor, black: Tensor | float) -> Tensor:
+    span = x.max() - black
+    return (x - black) / span if span > 1e-6 else x  # below that it is rounding noise
 
 
 def class_planes(

@@ -23,8 +23,10 @@ class Steps:
     fit: str = "stretch"
     frame: tuple[int, int] | None = None
     base: int | None = None
+    fewest: bool = False
     resampling: str = "bilinear"
     antialias: bool = False
+    rounded: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +39,9 @@ class PreprocessingSpec(Steps):
     mirror: bool = False  # add the logits of the mirrored input
     multi_label: bool = False  # each channel is a map of its own
     levels: tuple[float, float] | None = None  # the values of black and white
+    back: dict[str, Any] | None = None  # how maps are resized, if not as the image is
     blur: bool = False
-    stretch: str | None = None  # "min-max" or "max"
+    stretch: str | None = None  # "min-max", "max", or "max-first": before resizing
     inverted: bool = False  # saved with black for 1
 
     @classmethod
