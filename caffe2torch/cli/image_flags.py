@@ -1,4 +1,4 @@
-"""The options that say how a net takes its images."""
+"""The options that say how a net takes its images, and how masks are read."""
 
 import click
 
@@ -31,6 +31,22 @@ def _size(_: object, __: object, text: str | None) -> list[int] | str | None:
     return sides * 2 if len(sides) == 1 else sides
 
 
+def _values(_: object, __: object, text: str | None) -> set[int] | None:
+    if text is None:
+        return None
+    byte, values = click.IntRange(0, 255), set[int]()
+    for first, _, last in (part.partition("-") for part in text.split(",")):
+        low, high = sorted((byte(first), byte(last or first)))
+        values.update(range(low, high + 1))
+    return values
+
+
+foreground_option = click.option(
+    "--foreground",
+    metavar="VALUES",
+    callback=_values,
+    help="The masks' foreground, where they leave it in doubt: 2, 1,2 or 129-255.",
+)
 # With `size_option`, one for each field of `ImageOptions`.
 pixel_options = adding(
     click.option(

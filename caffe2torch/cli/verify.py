@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from caffe2torch.cli.common import PATH, net_parameters
 from caffe2torch.cli.image_flags import pixel_options
+from caffe2torch.formats.writing import OwnFile, own_file
 
 DTYPES = ("float32", "float64", "tf32", "float16", "bfloat16")
 
@@ -64,6 +65,7 @@ def _print_script(context: click.Context, _: object, asked: bool) -> None:
     metavar="HTML",
     help="Also write a page with a chart and heat maps.",
 )
+@click.option("--force", is_flag=True, help="Let the report replace a file of yours.")
 def verify(
     prototxt: Path,
     weights: Path | None,
@@ -75,6 +77,7 @@ def verify(
     dtype: str,
     as_data: bool,
     page: Path | None,
+    force: bool,
     **options: Any,
 ) -> None:
     """Compare the converted model with Caffe, layer by layer.
@@ -93,10 +96,17 @@ def verify(
             "--against brings its own input and values, so it goes with neither "
             "--image nor --caffe-python."
         )
-    if page:
-        _check_page(page, prototxt, weights, image, against)
+    inputs = (
+        prototxt,
+        weights,
+        image,
+        against,
+        options["mean_file"],
+        *options["plugins"],
+    )
+    page_file = _page_file(page, force, inputs) if page else None
     from caffe2torch.commands.verify.parity import check_parity
-    from caffe2torch.commands.verify.report.page import write_page
+    from caffe2torch.commands.verify.report.page import page_text
     from caffe2torch.commands.verify.report.table import report_text
     from caffe2torch.commands.verify.report.wording import as_json
     from caffe2torch.commands.verify.subject import options_for
@@ -117,14 +127,13 @@ def verify(
     click.echo(
         json.dumps(as_json(report), indent=1) if as_data else report_text(report)
     )
-    if page:
-        write_page(report, page)
+    if page_file:
+        page_file.write(page_text(report).encode())
     if report.failed:
         raise SystemExit(1)
 
 
-def _check_page(page: Path, *sources: Path | None) -> None:
+def _page_file(page: Path, force: bool, inputs: tuple[Path | None, ...]) -> OwnFile:
     if not page.parent.is_dir():
         raise click.BadParameter("its folder does not exist.", param_hint="--report")
-    if page.resolve() in [path.resolve() for path in sources if path]:
-        raise click.BadParameter("that file is an input.", param_hint="--report")
+    return own_file(page, "verify", force, inputs)

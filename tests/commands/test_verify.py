@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 
@@ -232,6 +231,14 @@ def test_bad_arguments_are_refused(arguments, message, stock):
     assert message in refusal(*stock, *arguments)
 
 
+def test_the_report_replaces_only_an_untouched_report(stock, tmp_path):
+    (page := tmp_path / "model.py").write_text("mine")
+    assert "--force" in refusal(*stock, "--report", page) and page.read_text() == "mine"
+    verified(*stock, "--report", page, "--force")
+    verified(*stock, "--report", page)
+    assert "<html" in page.read_text()
+
+
 def test_the_report_never_replaces_an_input(stock):
     assert "is an input" in refusal(*stock, "--report", stock[0])
 
@@ -330,7 +337,7 @@ def test_the_page_stands_alone_and_escapes_names(nets, tmp_path):
     )
     folder = caffe2torch.convert(*files, tmp_path / "model")
     edit_module(folder, "<script>&\033[31m", "it.bias.data += 1")
-    shutil.copy(DEMO[0], page := tmp_path / "report.html")
+    page = tmp_path / "report.html"
     result = run_cli("verify", *files, "--model", folder, "--report", page)
     assert "First difference: <script>&\\x1b[31m (Convolution)" in result.output
     text = page.read_text()

@@ -1,100 +1,117 @@
-"""Writes the output folder whole or not at all, and never over the user's own work."""
+"""Writes a converted folder whole or not at all, and never over the user's own work."""
 
 import hashlib
 import json
 import os
-import shutil
-from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from caffe2torch.errors import ConversionError, listing, printable
-from caffe2torch.formats.files import open_file
 from caffe2torch.formats.manifest import MANIFEST_FILE, Manifest
-from caffe2torch.formats.writing import scratch_in
+from caffe2torch.formats.writing import (
+    check_replaceable,
+    checksum,
+    scratch_in,
+    writing,
+)
 
 Writer = Callable[[Path], Manifest]
 
 
-def write_folder(folder: Path, fill: Writer, force: bool) -> None:
+def write_folder(
+    folder: Path, fill: Writer, force: bool, command: str = "convert"
+) -> None:
     """`fill` writes all but the manifest into the empty folder that it is given.
 
-    Under "files", the manifest that it returns has the checksums that it knows.
+    Under "files", the manifest that it returns has the checksums that it knows. Other
+    files in the folder stay, and those of another `command` count as the user's.
     """
-    shown, folder = folder, folder.resolve()
+    shown, folder = folder, Path(os.path.realpath(folder))
     # Staging in the nearest folder that exists keeps the last step a rename.
-    base = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    base = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     with scratch_in(base, shown) as scratch:
         staged = Path(scratch, "new", folder.relative_to(base))
         staged.mkdir(parents=True)
-        manifest = fill(staged)
-        manifest["files"] = {
-            path.name: manifest["files"].get(path.name) or _checksum(path)
-            for path in sorted(staged.iterdir())
-        }
+        manifest = {**fill(staged), "command": command}
+        known = manifest.get("files", {})
+        new = {p.name: known.get(p.name) or checksum(p) for p in staged.iterdir()}
+        ours = untouched_files(folder, command)
+        check_replaceable(folder, [*new, MANIFEST_FILE], ours.__contains__, force)
+        kept = _still_needed(folder, ours, new)
+        manifest["files"] = dict(sorted({**kept, **new}.items()))
         (staged / MANIFEST_FILE).write_bytes(_sealed(manifest))
         if folder == base:
-            _replace_files(folder, staged, scratch, force)
+            _replace_files(folder, staged, scratch, ours.keys() - kept)
         else:
             first = folder.relative_to(base).parts[0]
             Path(scratch, "new", first).rename(base / first)
 
 
-def _replace_files(folder: Path, staged: Path, backups: Path, force: bool) -> None:
-    present = {path.name for path in folder.iterdir()}
-    new = {path.name for path in staged.iterdir()}
-    ours = _untouched_files(folder, present)
-    if foreign := sorted(name for name in new & present if (folder / name).is_dir()):
-        raise ConversionError(
-            f"{printable(folder)} has a folder named {listing(foreign)}. Move it away."
-        )
-    if (foreign := sorted((new & present) - ours)) and not force:
-        raise ConversionError(
-            f"{printable(folder)} has files that were edited, or that caffe2torch did "
-            f"not write: {listing(foreign)}. Choose another folder with -o, or pass "
-            "--force to replace them."
-        )
-    moves = [(folder / name, backups / name) for name in sorted((new & present) | ours)]
-    moves += [(staged / name, folder / name) for name in sorted(new)]
+def check_folder(folder: Path, names: Iterable[str], force: bool, command: str) -> None:
+    """Refuse now what `write_folder` would refuse after the work."""
+    ours = untouched_files(folder, command)
+    check_replaceable(folder, [*names, MANIFEST_FILE], ours.__contains__, force)
+
+
+def remove_folder(folder: Path, command: str) -> None:
+    """Delete what the command wrote, unless the user has edited or added a file."""
+    ours = untouched_files(folder, command)
+    with writing(folder):
+        if ours and set(os.listdir(folder)) <= {*ours, "__pycache__"}:
+            with scratch_in(folder.parent, folder) as scratch:
+                folder.rename(scratch)
+
+
+def untouched_files(folder: Path, command: str) -> dict[str, str | None]:
+    """The files that are still as the command wrote them, with their checksums."""
+    try:
+        text = (folder / MANIFEST_FILE).read_bytes()
+        manifest = json.loads(text)
+        recorded = dict(manifest["files"])
+        present = os.listdir(folder)
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return {}
+    if manifest.get("command", "convert") != command:
+        return {}
+    found = {name: checksum(folder / name) for name in present if recorded.get(name)}
+    ours = {name: it for name, it in found.items() if it == recorded[name]}
+    return {**ours, MANIFEST_FILE: None} if text == _sealed(manifest) else ours
+
+
+def _still_needed(
+    folder: Path, ours: dict[str, str | None], new: Iterable[str]
+) -> dict[str, str | None]:
+    """Data that is no longer written, but that code of the user's may read."""
+    written = {*new, MANIFEST_FILE}
+    if {path.name for path in folder.glob("*.py")} <= {*ours, *written}:
+        return {}
+    return {n: it for n, it in ours.items() if n not in written and n[-3:] != ".py"}
+
+
+def _replace_files(folder: Path, staged: Path, backups: Path, old: set[str]) -> None:
+    new = sorted(os.listdir(staged))
+    going = old | {name for name in new if os.path.lexists(folder / name)}
+    moves = [(folder / name, backups / name) for name in sorted(going)]
+    moves += [(staged / name, folder / name) for name in new]
+    # Python trusts cached bytecode if the source's size and second are unchanged.
+    for path in folder.glob("__pycache__/*.pyc"):
+        if path.name.partition(".")[0] + ".py" in going:
+            with suppress(OSError):
+                path.unlink()
     with ExitStack() as undo:
         for source, target in moves:
             undo.callback(_move_back, source, target)
             source.rename(target)
         undo.pop_all()
-    # Python trusts cached bytecode if the source's size and second are unchanged.
-    shutil.rmtree(folder / "__pycache__", ignore_errors=True)
 
 
 def _move_back(source: Path, target: Path) -> None:
-    if not source.exists():
+    if not os.path.lexists(source):
         target.rename(source)
-
-
-def _untouched_files(folder: Path, present: Collection[str]) -> set[str]:
-    """The files of an earlier conversion that are still as it wrote them."""
-    try:
-        text = (folder / MANIFEST_FILE).read_bytes()
-        manifest = json.loads(text)
-        recorded = dict(manifest["files"])
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        return set()
-    names = {
-        name
-        for name in recorded
-        if name in present and recorded[name] == _checksum(folder / name)
-    }
-    return names | {MANIFEST_FILE} if text == _sealed(manifest) else names
-
-
-def _checksum(path: Path) -> str | None:
-    try:
-        return open_file(path).sha256
-    except ConversionError:  # emptied or unreadable, so not as we left it
-        return None
 
 
 def _sealed(manifest: Manifest) -> bytes:
     """The manifest's text, with a checksum of its own content to show any edit."""
     content = {key: value for key, value in manifest.items() if key != "checksum"}
-    checksum = hashlib.sha256(json.dumps(content).encode()).hexdigest()
-    return json.dumps({**content, "checksum": checksum}, indent=1).encode() + b"\n"
+    digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()
+    return json.dumps({**content, "checksum": digest}, indent=1).encode() + b"\n"

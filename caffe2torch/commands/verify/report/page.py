@@ -21,7 +21,6 @@ from caffe2torch.commands.verify.report.wording import (
 )
 from caffe2torch.errors import dimensions, printable
 from caffe2torch.formats.arrays import Array
-from caffe2torch.formats.writing import whole
 
 WIDTH, HEIGHT, LEFT, MARGIN = 960, 230, 46, 12  # of the chart
 LOWEST, HIGHEST = -9, 1  # powers of ten
@@ -32,9 +31,8 @@ GAPS = ((12, 12, 16), (150, 28, 50), (245, 130, 40), (255, 245, 200))
 NOT_A_NUMBER = (200, 200, 205)
 
 
-def write_page(report: Report, path: Path) -> None:
-    with whole(path) as staged:
-        staged.write_text("\n".join(_page(report)), "utf-8")
+def page_text(report: Report) -> str:
+    return "\n".join(_page(report))
 
 
 def _safe(text: object) -> str:

@@ -1,0 +1,147 @@
+"""Masks of two classes: which of a file's values are foreground, and which are void."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from caffe2torch.errors import ConversionError
+from caffe2torch.formats.images import Pixels, has_class_palette, in_bytes, open_image
+
+VOID = 255
+_MASKS_TO_SAMPLE = 64
+_MIDDLE = 128  # in the usual saliency scores, the lightest gray that is background
+_NEAR_BLACK, _NEAR_WHITE = 32, 240
+
+
+class Mask(NamedTuple):
+    levels: Pixels  # (H, W): 255 on the foreground, 0 elsewhere, gray on soft edges
+    void: NDArray[np.bool_] | None  # the pixels to ignore, if there are any
+
+    @property
+    def share(self) -> NDArray[np.float32]:
+        return np.divide(self.levels, 255, dtype=np.float32)
+
+    @property
+    def foreground(self) -> NDArray[np.bool_]:
+        return self.levels > _MIDDLE
+
+
+class _Picture(NamedTuple):
+    image: Image.Image  # of mode L
+    counts: dict[int, int]  # the pixels of each value that it holds
+    is_labelled: bool  # a palette gives each value a colour, and 0 black
+
+    @property
+    def marks(self) -> set[int]:
+        return self.counts.keys() - {0}
+
+    @property
+    def is_soft(self) -> bool:
+        """Whether grays lead up to white, as on smoothed edges and in JPEGs."""
+        is_light = max(self.counts) >= _NEAR_WHITE or len(self.counts) > 16
+        has_grays = any(_MIDDLE < value < 255 for value in self.counts)
+        return len(self.counts) > 2 and is_light and has_grays and not self.is_labelled
+
+
+class MaskReader:
+    """Reads the masks of one set. A sample of them tells what a single one cannot.
+
+    `foreground` is the user's `--foreground`: the values that mark it.
+    """
+
+    def __init__(
+        self, paths: Sequence[Path], foreground: Collection[int] | None = None
+    ) -> None:
+        self.foreground, marks, soft = foreground, [], 0
+        for path in paths[:: -(-len(paths) // _MASKS_TO_SAMPLE) or 1]:
+            with suppress(ConversionError):  # it is reported when its turn comes
+                picture = _picture(path)
+                marks.append(picture.marks)
+                soft += picture.is_soft
+        ones = sum(1 in found and found <= {1, VOID} for found in marks)
+        whites = marks.count({255}) + soft
+        self._marks_void = {1, VOID} in marks and ones >= whites
+        self._is_white = soft > 0 or 2 * whites > sum(map(bool, marks))
+        self._lone_marks = [{1}, {255}, *(one for one in marks if len(one) == 1)]
+        #: Whether the sample shows pixels to ignore.
+        self.has_void = self._marks_void
+        if foreground:
+            if (seen := set().union(*marks)) and {0, *seen}.isdisjoint(foreground):
+                raise ConversionError(
+                    "No mask holds a value of --foreground: beside 0 they hold "
+                    f"{_in_short(seen)}. Name one of those."
+                )
+            self.has_void = _leaves_void(foreground) and any(VOID in m for m in marks)
+
+    def read(self, path: Path) -> Mask:
+        picture = _picture(path)
+        chosen, has_void = self._meaning(picture, path)
+        values = np.asarray(picture.image)
+        void = values == VOID if has_void and VOID in picture.counts else None
+        if chosen is None or picture.marks == set(chosen) == {255}:
+            return Mask(values, void)
+        table = [255 * (value in chosen) for value in range(256)]
+        return Mask(np.asarray(picture.image.point(table)), void)
+
+    def _meaning(
+        self, picture: _Picture, path: Path
+    ) -> tuple[Collection[int] | None, bool]:
+        """The foreground's values, or None for gray levels; and whether 255 is void."""
+        counts, marks = picture.counts, picture.marks
+        if self.foreground:
+            return self.foreground, _leaves_void(self.foreground)
+        if marks <= {1, VOID} and self._marks_void:
+            return {1}, True
+        if marks == {1, VOID} and (counts[1] > counts[VOID] or not self._is_white):
+            return {1}, True
+        if len(marks) < 2 and (0 in counts or marks in self._lone_marks):
+            return marks, False
+        if picture.is_labelled:
+            return marks - {VOID}, True
+        is_white = self._is_white and 0 in counts and max(counts) > _MIDDLE
+        if picture.is_soft or is_white:
+            return None, False
+        raise ConversionError(
+            f"The mask {path} holds the values {_in_short(counts)}, so its foreground "
+            f"is not known. Name it, as in --foreground {max(marks - {VOID})}, or "
+            "--foreground 129-255 for a range."
+        )
+
+
+def _in_short(values: Collection[int]) -> str:
+    words = list(map(str, sorted(values)))
+    return ", ".join(words if len(words) < 10 else [*words[:6], "...", *words[-2:]])
+
+
+def _leaves_void(foreground: Collection[int]) -> bool:
+    """Where black is the foreground, white is the background."""
+    return 0 not in foreground and VOID not in foreground
+
+
+def _picture(path: Path) -> _Picture:
+    mask = open_image(path)
+    is_labelled = has_class_palette(mask) and not any((mask.getpalette() or [])[:3])
+    if is_labelled:
+        mask = Image.fromarray(np.asarray(mask))
+    elif mask.mode[0] == "I" and ((wide := np.asarray(mask)) % 65535 < 256).all():
+        mask = Image.fromarray(wide.clip(0, 255).astype(np.uint8))  # 65535 is 255
+    elif mask.mode != "L":
+        mask = _as_shown(in_bytes(mask, path).convert("RGBA"))
+    counts = {value: count for value, count in enumerate(mask.histogram()) if count}
+    return _Picture(mask, counts, is_labelled)
+
+
+def _as_shown(mask: Image.Image) -> Image.Image:
+    red, green, blue, alpha = (np.asarray(band) for band in mask.split())
+    values = np.maximum(np.maximum(red, green), blue)
+    has_colours = (red != green).any() or (red != blue).any()
+    if np.ptp(alpha) and (has_colours or not np.ptp(values)):  # a cut-out
+        return Image.fromarray(alpha)
+    if has_colours and values.min() > _NEAR_BLACK:  # red on white must stay two values
+        return mask.convert("L")
+    return Image.fromarray(values)
