@@ -83,6 +83,10 @@ def _image(layer: Layer) -> Shape:
     height = size("crop_size", "crop_height", "new_height", "height") or mean[1]
     width = size("crop_size", "crop_width", "new_width", "width") or mean[2]
     frames = [size("new_length")] if size("new_length") else []
+    if size("num_segments") or given("modality"):  # TSN stacks its frames as channels
+        planes = 3 if given("modality") == "RGB" else 2
+        channels = planes * (size("new_length") or 1) * (size("num_segments") or 1)
+        frames = []
     return (size("batch_size"), channels, *frames, height, width)
 
 

@@ -104,7 +104,14 @@ def pspnet_loss(
 
 def _as_fraction(mask: Tensor) -> Tensor:
     """A mask in 0..1: uint8 is read as 0..255."""
-    return mask / 255 if mask.dtype == torch.uint8 else mask
+    if mask.dtype == torch.uint8:
+        return mask / 255
+    if ((mask < -1e-3) | (mask > 1.001)).any():  # resizing rounds a little
+        raise ValueError(
+            f"the target must be in 0..1, not {mask.min():g}..{mask.max():g}. Divide "
+            "a mask of 0 and 255 by 255, or pass it as uint8"
+        )
+    return mask
 
 
 def as_float_pair(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
@@ -123,8 +130,8 @@ def iou_loss(pred: Tensor, target: Tensor) -> Tensor:
 
     An empty prediction of an empty mask costs 0.
     """
-    if target.dtype == torch.uint8:  # a mask of bytes is either 0/1 or 0..255
-        target = torch.where(target.max() > 1, _as_fraction(target), target)
+    if target.dtype != torch.uint8 or target.max() > 1:  # bytes may be 0/1 too
+        target = _as_fraction(target)
     pred, target = (x.reshape(len(x), -1) for x in as_float_pair(pred, target))
     intersection = (pred * target).sum(dim=1)
     union = pred.sum(dim=1) + target.sum(dim=1) - intersection

@@ -1,6 +1,10 @@
 """Blobs that several layers share."""
 
-from torch import nn
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from torch import Tensor, nn
 
 
 def share_tensor(module: nn.Module, key: str, owner: nn.Module, owner_key: str) -> None:
@@ -16,3 +20,10 @@ def share(module: nn.Module, owner: nn.Module, *endings: str) -> None:
     for key in owner.state_dict():
         if not endings or key.endswith(endings):
             share_tensor(module, key, owner, key)
+
+
+class SharedStatisticsModel(nn.Module):
+    """Keeps shared buffers one, where `to()` would give each layer its own copy."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        return super()._apply(cache(fn), recurse)  # type: ignore[no-untyped-call]

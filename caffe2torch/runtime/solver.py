@@ -79,3 +79,15 @@ class Solver:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.optimizer.load_state_dict(state["optimizer"])
         self.scheduler.load_state_dict(state["scheduler"])
+        self.resume_at(self.iteration)
+
+    def resume_at(self, iteration: int) -> None:
+        """Set all that follows from the iteration: rates, and counts of steps."""
+        self.scheduler.last_epoch = iteration
+        rates = self.scheduler.get_lr()
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group.update(lr=rate, step=iteration)
+        batches = iteration * self.optimizer.defaults.get("iter_size", 1)
+        for module in self.model.modules():
+            if resume_after := getattr(module, "resume_after", None):
+                resume_after(batches)

@@ -90,3 +90,16 @@ def test_the_emitted_file_has_the_same_losses(tmp_path):
     emitted = import_file(caffe2torch.convert(*DEMO, tmp_path) / "losses.py")
     assert set(losses.__all__) <= set(vars(emitted))
     assert emitted.edge_loss(LOGITS, SOFT_EDGES).item() == pytest.approx(EDGE_COST)
+
+
+@pytest.mark.parametrize(
+    "target", [SOFT_EDGES * 255, (SOFT_EDGES * 255).long(), -LOGITS]
+)
+def test_a_target_outside_0_to_1_is_refused(target):
+    for loss in (
+        losses.iou_loss,
+        losses.edge_loss,
+        lambda x, mask: losses.egnet_loss([], [x], mask, mask, soft_mask=True),
+    ):
+        with pytest.raises(ValueError, match="must be in 0..1"):
+            loss(LOGITS.sigmoid(), target)

@@ -3,30 +3,34 @@
 import csv
 import io
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from statistics import fmean
 
 from torch import Tensor
 
 from caffe2torch.commands.progress import Progress
+from caffe2torch.compiler.objective.objective import unique
 from caffe2torch.errors import ConversionError, printable
 from caffe2torch.formats.writing import whole
 
 LOG_FILE = "log.csv"
+_OWN_COLUMNS = ("iteration", "net", "rate")
 _MOST_VALUES = 32  # of a metric with one for each class
 _USUAL_DISPLAY = 20
 
 Figures = dict[str, float]
 
 
-def figures(terms: Mapping[str, Tensor]) -> Figures:
-    return {
-        printable(name if term.numel() == 1 else f"{name}[{at}]"): value
-        for name, term in terms.items()
-        if term.numel() <= _MOST_VALUES
-        for at, value in enumerate(term.reshape(-1).tolist())
-    }
+def figures(terms: Mapping[str, Tensor], beside: Collection[str] = ()) -> Figures:
+    """The terms' values, under names that the log's other columns do not have."""
+    found: Figures = {}
+    for name, term in terms.items():
+        values = term.reshape(-1).tolist() if term.numel() <= _MOST_VALUES else []
+        for at, value in enumerate(values):
+            wish = printable(name if len(values) == 1 else f"{name}[{at}]")
+            found[unique(wish, {*_OWN_COLUMNS, *beside, *found})] = value
+    return found
 
 
 def shown(values: Figures) -> str:

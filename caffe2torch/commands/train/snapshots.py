@@ -73,7 +73,6 @@ def read_snapshot(path: Path, expected: dict[str, Any]) -> Snapshot:
 
 def restore(snapshot: Snapshot, model: nn.Module, solver: Solver) -> None:
     """As in Caffe, the learning rates follow the solver file as it is now."""
-    optimizer: Any = solver.optimizer
     try:
         load_model(model, str(snapshot.path / WEIGHTS_FILE))
         saved = load_file(snapshot.path / HISTORY_FILE)
@@ -81,10 +80,7 @@ def restore(snapshot: Snapshot, model: nn.Module, solver: Solver) -> None:
             history.copy_(saved[key].view_as(history))
     except (OSError, SafetensorError, RuntimeError, KeyError) as error:
         raise _unusable(snapshot.path, error) from None
-    solver.scheduler.last_epoch = snapshot.iteration
-    rates = solver.scheduler.get_lr()
-    for group, rate in zip(optimizer.param_groups, rates, strict=True):
-        group.update(lr=rate, step=snapshot.iteration)
+    solver.resume_at(snapshot.iteration)
 
 
 def write_snapshot(

@@ -6,6 +6,7 @@ from typing import Any
 
 from caffe2torch.compiler.emit import printer
 from caffe2torch.compiler.emit.forward import forward_method
+from caffe2torch.compiler.emit.freezing import freezing_calls
 from caffe2torch.compiler.emit.sharing import sharing_calls
 from caffe2torch.compiler.ir.expressions import Call, Expr, Name, Repeat, call
 from caffe2torch.compiler.ir.graph import Module
@@ -32,11 +33,17 @@ def block_class(blueprint: Blueprint) -> list[str]:
 
 
 def model_class(
-    tree: Tree, description: Iterable[str], head: Layer | None = None
+    tree: Tree,
+    description: Iterable[str],
+    head: Layer | None = None,
+    base: str = "nn.Module",
 ) -> list[str]:
     """`head` is the first layer of a last part that runs only under `train()`."""
     root, graph = tree.root, tree.graph
-    base = "InferenceModel" if graph.inference_only else "nn.Module"
+    if graph.inference_only:
+        base = "InferenceModel"
+    elif any(tree.weights[first].is_buffer for first in tree.shared.values()):
+        base = "SharedStatisticsModel"
     text = [f"class {root.name}({base}):", *printer.docstring(description, 1), ""]
     text += printer.lines(tuple(v.name for v in root.inputs), 1, "input_names = ")
     text += printer.lines(tuple(graph.outputs), 1, "output_names = ")
@@ -52,7 +59,7 @@ def model_class(
             text += printer.lines(
                 construction(tree.blueprints.constructor(item)), 2, target
             )
-    for tie in sharing_calls(tree):
+    for tie in (*sharing_calls(tree), *freezing_calls(tree)):
         text += printer.lines(tie, 2)
     if graph.inference_only:
         text.append("        self.requires_grad_(False).eval()")

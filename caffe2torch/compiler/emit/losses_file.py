@@ -17,9 +17,10 @@ def losses_source(conversion: Conversion) -> str:
     scored = [node.inputs[0] for node in graph.nodes if node.role == "loss"]
     dense = any(math.prod(v.shape[2:]) > 1 for v in [*graph.outputs.values(), *scored])
     description = [f"Losses for fine-tuning {conversion.tree.root.name}."]
-    own = (
-        [model_class(criterion, _interface(criterion, conversion))] if criterion else []
-    )
+    own = []
+    if criterion:
+        interface = _interface(criterion, conversion)
+        own.append(model_class(criterion, interface, base="BlobModule"))
     exports = ["softmax_loss", *DENSE_LOSSES * dense]
     return source_file(description, own, conversion.registry.library, exports)
 

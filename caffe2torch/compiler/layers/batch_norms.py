@@ -51,7 +51,10 @@ def batch_norm(layer: LayerContext, x: Value) -> Value:
     if p.update_global_stats and stored and layer.source.phase == "train":
         trainable, stored = "AdaptingBatchNorm", USES_STORED[layer.pinned_phase]
     elif layer.options.phase == "train":
-        stored = stored or None  # else eval() should switch to the stored statistics
+        # eval() stands for the TEST phase, if that has this very layer.
+        by_rule = layer.fields.has("include") or layer.fields.has("exclude")
+        if by_rule or not p.has("use_global_stats"):
+            stored = stored or None
     elif stored and not p.has("use_global_stats"):
         stored = None
     momentum = round(1 - p.moving_average_fraction, 12)
@@ -93,6 +96,8 @@ def norm_top(
         norm = module("FrozenStatsNorm", channels, eps, affine)
     elif stored is None and layer.options.phase == "test" and len(x.shape) == 4:
         norm = module("nn.BatchNorm2d", channels, eps, momentum, affine)
+        if x.shape[2:] == (1, 1):
+            norm = module("PooledBatchNorm", **norm.arguments, layer=layer.source.name)
     else:
         norm = module(trainable, channels, eps, momentum, affine, stored is False)
     if norm.name != trainable:

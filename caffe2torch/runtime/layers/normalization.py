@@ -87,6 +87,28 @@ class SummingBatchNorm(BiasedBatchNorm):
         self.running_var.lerp_(unbiased_variance, share)
 
 
+class PooledBatchNorm(nn.BatchNorm2d):
+    """`nn.BatchNorm2d` on a 1x1 map, which cannot train on a single image."""
+
+    def __init__(
+        self,
+        num_features: int,
+        layer: str,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine)
+        self.layer = layer
+
+    def _check_input_dim(self, x: Tensor) -> None:
+        if self.training and x.numel() == x.shape[1]:
+            raise ValueError(
+                f"The batch norm '{self.layer}' sees one value a channel, so train() "
+                "needs a batch of 2 or more. Use one, or keep this layer in eval()."
+            )
+
+
 class MeanVarianceNorm(nn.Module):
     """Centres each channel or whole sample, and divides by its deviation plus `eps`."""
 
