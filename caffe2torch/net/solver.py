@@ -34,7 +34,7 @@ POLICIES = {
     "sigmoid": ("gamma", "stepsize"),
 }
 _TRAIN_NETS = ("net", "net_param", "train_net", "train_net_param")
-_LEAST = {"iter_size": 1, "average_loss": 1, "test_iter": 1} | dict.fromkeys(
+_LEAST = {"iter_size": 1, "average_loss": 1, "test_iter": 0} | dict.fromkeys(
     ("base_lr", "max_iter", "test_interval", "snapshot", "display", "delta"), 0
 )
 

@@ -4,9 +4,10 @@ import copy
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 import caffe2torch
-from support import assert_ruff_clean, import_file
+from support import assert_ruff_clean, import_file, run_cli
 from support.nets import conv, declare, layer
 
 DATA = declare("data", 2, 3, 4, 4)
@@ -114,3 +115,21 @@ def test_tsn_stacks_its_frames_as_channels(nets, fields, channels):
     )
     text = layer("VideoData", "data", top=["data", "label"], fields=fields)
     assert nets.load(text + conv("c", "data", 2)).c.in_channels == channels
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+def test_frozen_upsampling_without_a_filler_starts_bilinear(nets, groups):
+    fields = "convolution_param { num_output: 3 kernel_size: 4 stride: 2 pad: 1 "
+    fields += f"group: {groups} }}"
+    frozen, free = (
+        nets.prototxt(DATA + layer("Deconvolution", "up", "data", fields=fields + more))
+        for more in (FROZEN, "")
+    )
+    found = caffe2torch.load(frozen, init_missing=True)(X)
+    expected = F.interpolate(X, scale_factor=2, mode="bilinear")
+    torch.testing.assert_close(found[..., 1:-1, 1:-1], expected[..., 1:-1, 1:-1])
+    assert not caffe2torch.load(free, init_missing=True)(X).any()
+    printed = run_cli(
+        "convert", frozen, "--init-missing", "-o", nets.folder / "o"
+    ).output
+    assert "bilinear  'up'" in printed and "untrained" not in printed

@@ -81,6 +81,8 @@ def _nets(
     )
     registry = registry_with(options.plugins)
     sources = spec.test_nets() if spec.fields.test_interval else []
+    if not settings.test_images:
+        sources = [(source, count) for source, count in sources if count]
     if settings.test_images:
         blank = Message(spec.fields.train_state.descriptor)
         sources = sources[:1] or [(replace(spec.train_net(), state=blank), 0)]

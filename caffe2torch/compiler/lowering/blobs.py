@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from caffe2torch.compiler.ir.graph import Weight
-from caffe2torch.compiler.lowering.fillers import run_filler
+from caffe2torch.compiler.lowering.fillers import fixed_upsampling, run_filler
 from caffe2torch.compiler.lowering.missing import missing_weights
 from caffe2torch.compiler.lowering.sources import Sources
 from caffe2torch.errors import dimensions
@@ -132,6 +132,12 @@ class BlobSupply:
             self.blobs[key] = self.fillers[kind](filler, shape)
         elif filler is not None and (self.init_missing or layer not in self._lacking):
             self.blobs[key] = run_filler(layer, index, filler, shape, self.dialect)
+        # Zeros that cannot learn would cut off all before them. Authors' scripts set
+        # these kernels, after Caffe has filled them.
+        is_zero = kind == "constant" and not (fill if filler is None else filler.value)
+        starts_zero = self.init_missing and is_zero and index == 0
+        if starts_zero and (kernel := fixed_upsampling(layer, shape)) is not None:
+            self.blobs[key], self.fixed[layer] = kernel, "bilinear"
 
     def _multipliers(self, name: str) -> tuple[float, ...]:
         """A shared blob's `lr_mult` and `decay_mult`, which any user may give."""

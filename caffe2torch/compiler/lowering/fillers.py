@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from caffe2torch.dialects.topics import STOCK
 from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.formats.message import Message
 from caffe2torch.net.layer import Layer
+from caffe2torch.net.traits import Sliding
 
 FixedFiller = Callable[[Message, Shape], Array]  # a fork's, which draws nothing
 
@@ -70,10 +71,24 @@ def _scaled(
 def _bilinear(layer: Layer, shape: Shape, dialect: Dialect) -> Array:
     if len(shape) != 4 or shape[2] != shape[3]:
         raise layer.error("has a bilinear filler, which needs a square 2-D kernel.")
-    factor = math.ceil(shape[3] / 2)
-    if dialect.meaning("bilinear filler") == STOCK:
-        centre = (shape[3] - 1) / 2
-    else:
-        centre = factor - (1 if factor % 2 else 0.5)
-    taps = 1 - np.abs(np.arange(shape[3]) - centre) / factor
+    taps = _taps(shape[3], dialect.meaning("bilinear filler") == STOCK)
     return np.broadcast_to(np.outer(taps, taps), shape)
+
+
+def _taps(size: int, centred: bool = True) -> Array:
+    factor = math.ceil(size / 2)
+    centre = (size - 1) / 2 if centred else factor - (1 if factor % 2 else 0.5)
+    return np.asarray(1 - np.abs(np.arange(size) - centre) / factor)
+
+
+def fixed_upsampling(layer: Layer, shape: Shape) -> Array | None:
+    """Filters that interpolate each channel, if the layer is a frozen upsampling."""
+    window, specs = layer.traits.pixels, layer.fields.param
+    if not (isinstance(window, Sliding) and window.enlarges and len(shape) > 2):
+        return None
+    channels = getattr(layer.fields, window.block).get("num_output")
+    if not specs or specs[0].lr_mult or channels != shape[0]:
+        return None
+    filters, rows = np.zeros(shape, np.float32), np.arange(channels)
+    filters[rows, rows % shape[1]] = reduce(np.multiply.outer, map(_taps, shape[2:]))
+    return filters
