@@ -15,11 +15,17 @@ SPREADS: dict[str, dict[str, bool]] = {
 @converts("Unpooling", "UNPOOLING", traits=Traits(bottoms={1: "pixels"}))
 def unpooling(layer: LayerContext, x: Value, mask: Value | None = None) -> Value:
     """Puts values back where a pooling mask says, or spreads them over windows."""
+    return unpool(layer, x, mask, is_deconvnet=layer.source.type == "UNPOOLING")
+
+
+def unpool(
+    layer: LayerContext, x: Value, mask: Value | None, is_deconvnet: bool
+) -> Value:
     p = layer.fields.unpooling_param
     layer.expect_rank(x, 4)
     window = unpool_window(layer, "")
     size = paired(layer, p, "unpool_size", None) if is_given(p, "unpool_size") else None
-    is_deconvnet = bool(size) or layer.source.type == "UNPOOLING"
+    is_deconvnet = is_deconvnet or bool(size)
     how = unpool_method(layer, "MAX", "AVE", *["TILE"] * is_deconvnet)
     if is_deconvnet and any(window.pad):
         raise layer.error("has a pad, which DeconvNet's unpooling does not take.")
@@ -42,9 +48,9 @@ def unpooling(layer: LayerContext, x: Value, mask: Value | None = None) -> Value
             extra, window.stride, window.pad, kernel, strict=True
         )
     )
-    unpool = module(name, kernel, window.stride, window.pad, spare, size)
-    unpool = unpool.given(**SPREADS.get(how, {}))
-    return layer.module(unpool, x, shape=shape, fixes_size=bool(size))
+    spread = module(name, kernel, window.stride, window.pad, spare, size)
+    spread = spread.given(**SPREADS.get(how, {}))
+    return layer.module(spread, x, shape=shape, fixes_size=bool(size))
 
 
 def unpool_to_mask(
@@ -58,9 +64,9 @@ def unpool_to_mask(
     if mask.shape != x.shape:
         raise layer.mismatch(x, mask)
     arguments = {"size": size} if size else {"stride": stride, "extra": extra}
-    unpool = module("MaskUnpool", **arguments)
+    scatter = module("MaskUnpool", **arguments)
     shape = (*x.shape[:2], *(size or _grown(x, stride, extra)))
-    return layer.module(unpool, x, mask, shape=shape, fixes_size=bool(size))
+    return layer.module(scatter, x, mask, shape=shape, fixes_size=bool(size))
 
 
 def _grown(x: Value, stride: Shape, extra: Shape) -> Shape:

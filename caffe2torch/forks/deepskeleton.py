@@ -2,9 +2,18 @@
 
 from caffe2torch.compiler.layers.bottoms import check_labels
 from caffe2torch.compiler.layers.losses import check_counts, loss_top, normalization
+from caffe2torch.compiler.layers.numbers import positive
 from caffe2torch.dialects.clues import fed_by, kind
 from caffe2torch.forks.hed import mapped_crop
-from caffe2torch.plugin import LayerContext, Value, converts, module, topic
+from caffe2torch.plugin import (
+    LayerContext,
+    Traits,
+    Value,
+    call,
+    converts,
+    module,
+    topic,
+)
 
 _HINTS = [(kind("Quantize", "Rescale"), "deepskeleton")]
 
@@ -39,3 +48,17 @@ def skeleton_sigmoid_loss(layer: LayerContext, logits: Value, labels: Value) -> 
     check_counts(layer, logits, labels)
     layer.fields.loss_param.ignore("ignore_label", "normalize")
     return loss_top(layer, module("SkeletonSigmoidLoss"), logits, labels)
+
+
+@converts("Quantize", traits=Traits(discrete=True, pixels="aligned"))
+def scale_classes(layer: LayerContext, scales: Value) -> Value:
+    """Sorts a skeleton's scales into four classes, and the rest into the background."""
+    return layer.expression(call("scale_classes", scales), scales.shape)
+
+
+@converts("Rescale", traits=Traits(discrete=True, pixels="aligned"))
+def scale_targets(layer: LayerContext, scales: Value) -> tuple[Value, ...]:
+    """Maps the scales within a receptive field to -1..1. A second top marks them."""
+    field = positive(layer, layer.fields.rescale_param, "rf")
+    tops = layer.expressions(call("scale_targets", scales, field), [scales.shape] * 2)
+    return tops[: len(layer.source.tops)]

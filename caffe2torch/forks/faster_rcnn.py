@@ -162,9 +162,7 @@ def smooth_l1_loss(
     """The box loss of SSD, Fast and Faster R-CNN and R-FCN, with its weights."""
     bottoms = list(filter(None, (a, b, inside, outside)))
     check_counts(layer, *bottoms)
-    sigma = layer.fields.smooth_l1_loss_param.sigma
-    if not 1e-18 < abs(sigma) < 1e18:
-        raise layer.error(f"cannot square a sigma of {sigma}. Use 1 or 3, say.")
+    sigma = smooth_l1_sigma(layer)
     is_rfcn = layer.dialect.meaning("SmoothL1Loss", layer.source) == "rfcn"
     layer.fields.loss_param.ignore("ignore_label")
     mode = normalization(layer, "VALID")
@@ -172,3 +170,10 @@ def smooth_l1_loss(
     divisor = "positions" if per_position else "batch_size"
     loss = module("SmoothL1Loss", sigma, 1 if mode == "none" else divisor)
     return loss_top(layer, loss, *bottoms)
+
+
+def smooth_l1_sigma(layer: LayerContext) -> float:
+    sigma: float = layer.fields.smooth_l1_loss_param.sigma
+    if not 1e-18 < abs(sigma) < 1e18:
+        raise layer.error(f"cannot square a sigma of {sigma}. Use 1 or 3, say.")
+    return sigma

@@ -39,20 +39,14 @@ def normalize(layer: LayerContext, x: Value) -> Value:
     """SSD's and ParseNet's L2 norm, times a learned scale."""
     p = layer.fields.norm_param
     layer.expect_rank(x, 2, 3, 4)
-    stated = all(map(p.has, ("across_spatial", "channel_shared", "eps")))
     fork = layer.dialect.meaning("norm_param")
-    if fork == "picanet" and not stated:
-        raise layer.error(
-            "leaves fields to defaults that differ between PiCANet's Caffe and SSD's. "
-            "State across_spatial, channel_shared and eps in its norm_param: PiCANet's "
-            "are false, false and 1e-6."
-        )
-    channels = 1 if p.channel_shared else x.shape[1]
+    whole, eps = (False, 1e-6) if fork in ("picanet", "dsclrcn") else (True, 1e-10)
+    channels = 1 if p.get("channel_shared", whole) else x.shape[1]
     scale = layer.weight([channels], p.get("scale_filler"), fill=1)
     # Unless told, the scale learns in SSD and PiCANet, but not in ParseNet and DGRL.
     if p.get("fix_scale", fork == "parsenet"):
         scale = replace(scale, lr_mult=0.0)
-    norm = module("L2Norm", channels, p.across_spatial, p.eps)
+    norm = module("L2Norm", channels, p.get("across_spatial", whole), p.get("eps", eps))
     return layer.module(norm, x, weights={"weight": scale})
 
 

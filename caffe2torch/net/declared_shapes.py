@@ -30,7 +30,7 @@ class Hint(NamedTuple):
 def stated_shapes(layer: Layer) -> list[Shape]:
     """One shape a top, where the layer spells them out; else none."""
     p = layer.fields.get("input_param") or layer.fields.dummy_data_param
-    shapes = [tuple(shape.dim) for shape in p.shape]
+    shapes = [tuple(shape.dim) for shape in p.shape] or list(layer.traits.shapes)
     if columns := [p.all(axis) for axis in LEGACY_AXES if p.has(axis)]:
         count = len(layer.tops)
         if shapes or len(columns) < 4 or any(len(c) not in (1, count) for c in columns):

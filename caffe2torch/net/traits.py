@@ -1,6 +1,6 @@
 """What a layer type is. Code asks a layer's traits, and never its type's name."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -44,6 +44,7 @@ class Traits:
         metric: It scores its first bottom against its targets, only to report that.
         data: Its tops are the model's inputs. They have a "declared" shape, or are
             prepared "arrays", or are "records" or "images" under `transform_param`.
+        shapes: Its tops' shapes, where a data layer states them in a way of its own.
         sink: It has no top. It "discards" its bottoms, or "writes" them out.
         view: Its tops share the memory of its one bottom.
         idle: In the test phase it leaves its bottom as it is.
@@ -65,6 +66,7 @@ class Traits:
     loss: bool = False
     metric: bool = False
     data: Literal["declared", "arrays", "records", "images"] | None = None
+    shapes: Sequence[tuple[int, ...]] = ()
     sink: Literal["discards", "writes"] | None = None
     view: bool = False
     idle: bool = False

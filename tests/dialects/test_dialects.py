@@ -165,6 +165,9 @@ SENSITIVE = {
     + declare("table", 3, 3)
     + layer("InfogainLoss", "it", "row", "label", "table"),
     "Interp": INTERP,
+    "LSTM": declare("cont", 1, 2)
+    + layer("LSTM", "it", "data", "cont", fields="recurrent_param { num_output: 2 }"),
+    "UNPOOLING": on_data("UNPOOLING", "unpooling_param { unpool: AVE kernel_size: 1 }"),
     "Normalize": on_data("Normalize"),
     "norm_param": on_data("Normalize", "norm_param {}"),
     "SmoothL1Loss": layer("SmoothL1Loss", "it", "data", "data"),

@@ -143,7 +143,7 @@ def pooling(fields):
         (pooling('pool: "MAX"'), ["line 3", "Remove the quotes"]),
         (pooling("stride: 1.5"), ["line 3", "whole number", "'stride'"]),
         (pooling("stride: 99999999999"), ["line 3", "limits"]),
-        (pooling("stride: 1 stride: 2"), ["already set on line 3"]),
+        (pooling("pool: MAX pool: AVE"), ["already set on line 3"]),
         (DATA + "layer { type: INNER_PRODUCT }", ["line 2", '"InnerProduct"']),
         (DATA + 'layers { type: "ReLU" }', ["line 2", "belong to `layer`"]),
         (DATA + 'layers { type: RELUU bottom: "data" top: "y" }', ["'ReLU'"]),

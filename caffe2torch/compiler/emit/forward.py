@@ -42,7 +42,9 @@ def forward_method(
     variables = _variables(group, attributes, statements, result)
 
     def resolved(expr: Expr) -> Expr:
-        return substitute(expr, lambda x: Name(variables[x]) if type(x) is Value else x)
+        return substitute(
+            expr, lambda x: Name(variables[x]) if isinstance(x, Value) else x
+        )
 
     steps = [
         ([variables[value] for value in item.outputs], resolved(expr))
@@ -158,7 +160,7 @@ def _variables(
     result: Expr,
 ) -> dict[Value, str]:
     steps = [*statements.values(), result]
-    reads = [[x for x in leaves(expr) if type(x) is Value] for expr in steps]
+    reads = [[x for x in leaves(expr) if isinstance(x, Value)] for expr in steps]
     last_read = {value: at for at, values in enumerate(reads) for value in values}
     in_block = group.kind != "model"
     called = (x.text for expr in steps for x in leaves(expr) if type(x) is Name)

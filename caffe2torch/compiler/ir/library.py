@@ -21,7 +21,9 @@ _NORM = "num_features, eps=1e-5, momentum=0.1, affine=True"
 # The arguments that layers use, in torch's order. A test holds them to torch's own.
 STOCK_SIGNATURES = {
     "nn.AdaptiveAvgPool2d": "output_size",
+    "nn.AdaptiveAvgPool3d": "output_size",
     "nn.AdaptiveMaxPool2d": "output_size",
+    "nn.AdaptiveMaxPool3d": "output_size",
     "nn.AvgPool2d": "kernel_size, stride=None, padding=0, ceil_mode=False",
     "nn.BatchNorm2d": _NORM,
     "nn.Conv1d": f"{_CONV}, dilation=1, groups=1, bias=True",
@@ -34,6 +36,7 @@ STOCK_SIGNATURES = {
     "nn.Dropout": "p=0.5",
     "nn.Dropout2d": "p=0.5",
     "nn.ELU": "alpha=1.0, inplace=False",
+    "nn.GroupNorm": "num_groups, num_channels, eps=1e-5, affine=True",
     "nn.Hardtanh": "min_val=-1.0, max_val=1.0",
     "nn.MaxPool3d": "kernel_size, stride=None, padding=0, ceil_mode=False",
     "nn.Mish": "",

@@ -1,7 +1,7 @@
 """Loss layers. A top holds the unweighted value, as in Caffe."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from caffe2torch.compiler.ir.graph import Module, Value, module
@@ -11,7 +11,18 @@ from caffe2torch.compiler.lowering.registry import converts
 from caffe2torch.dialects.topics import STOCK
 from caffe2torch.errors import dimensions
 from caffe2torch.net.tables import read_matrix
-from caffe2torch.net.traits import CLASS_LOSS, LOSS, Traits
+from caffe2torch.net.traits import CLASS_LOSS, LOSS, Content, Traits, TraitsRule
+
+BINARY_LOSS = Traits(loss=True, bottoms={1: "flags"})
+
+
+def loss_if_weighted(bottoms: Mapping[int, Content]) -> TraitsRule:
+    """For a type to which Caffe gives no loss_weight, so that it then only reports."""
+    loss, metric = (
+        Traits(loss=True, bottoms=bottoms),
+        Traits(metric=True, bottoms=bottoms),
+    )
+    return lambda fields: loss if fields.has("loss_weight") else metric
 
 
 def loss_top(
@@ -64,12 +75,19 @@ def softmax_with_loss(layer: LayerContext, scores: Value, labels: Value) -> Valu
     return loss_top(layer, loss, scores, labels)
 
 
-@converts("SigmoidCrossEntropyLoss", traits=Traits(loss=True, bottoms={1: "flags"}))
+@converts("SigmoidCrossEntropyLoss", traits=BINARY_LOSS)
 def sigmoid_loss(layer: LayerContext, logits: Value, labels: Value) -> Value:
     """Binary cross-entropy."""
+    return binary_loss(layer, "SigmoidLoss", logits, labels)
+
+
+def binary_loss(
+    layer: LayerContext, name: str, logits: Value, labels: Value, **arguments: Any
+) -> Value:
+    """A loss that takes the sigmoid loss's `ignore_label` and divisors."""
     check_counts(layer, logits, labels)
     ignored = ignored_labels(layer.fields.loss_param)
-    loss = module("SigmoidLoss", ignored, normalization(layer, "BATCH_SIZE"))
+    loss = module(name, ignored, normalization(layer, "BATCH_SIZE"), **arguments)
     return loss_top(layer, loss, logits, labels)
 
 

@@ -56,6 +56,14 @@ def recurrent(
     layer: LayerContext, x: Value, cont: Value, *rest: Value
 ) -> Sequence[Value]:
     """Caffe's cells, with their static input and their carried or exposed state."""
+    name = "CaffeLSTM" if layer.source.type == "LSTM" else "CaffeRNN"
+    return dense_recurrence(layer, name, (x, cont, *rest))
+
+
+def dense_recurrence(
+    layer: LayerContext, name: str, bottoms: Sequence[Value], **arguments: object
+) -> Sequence[Value]:
+    x, _, *rest = bottoms
     p, is_lstm = layer.fields.recurrent_param, layer.source.type == "LSTM"
     if len(x.shape) < 3:
         raise layer.error(
@@ -78,7 +86,5 @@ def recurrent(
     if not is_lstm:
         weights["output.weight"] = layer.weight([width, width], p.weight_filler)
         weights["output.bias"] = layer.weight([width], p.bias_filler)
-    cell = module(
-        "CaffeLSTM" if is_lstm else "CaffeRNN", features, width, static_features
-    )
-    return unroll(layer, cell, weights, (x, cont, *rest), (width,))
+    cell = module(name, features, width, static_features, **arguments)
+    return unroll(layer, cell, weights, bottoms, (width,))

@@ -45,12 +45,16 @@ def window_fields(layer: Context, prefix: str) -> tuple[Array, Array, Array]:
 
 @computes("Unpooling", "UNPOOLING")
 def unpooling(layer: Context, x: Array, mask: Array | None = None) -> Array:
+    return unpooled(layer, x, mask, grows=layer.source.type == "UNPOOLING")
+
+
+def unpooled(layer: Context, x: Array, mask: Array | None, grows: bool) -> Array:
     p, n = layer.fields.unpooling_param, np.array(x.shape[2:])
     kernel, stride, pad = window_fields(layer, "")
     size = (n - 1) * stride + kernel - 2 * pad
     if all(given := spatial(p, "unpool_size", 2)):
         size = np.array(given)
-    elif layer.source.type == "UNPOOLING":
+    elif grows:
         size = np.maximum(size, n * stride + 1)
     if p.unpool == "MAX" and mask is not None:
         return scatter(x, mask, size.tolist())

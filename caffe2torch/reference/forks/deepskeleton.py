@@ -9,6 +9,18 @@ from caffe2torch.reference.layers.losses import divisor, softmax_costs
 computes("Crop", meaning="deepskeleton")(mapped_crop)
 
 
+@computes("Quantize")
+def scale_classes(layer: Context, scales: Array) -> Array:
+    return np.where(scales < 200, np.digitize(scales, [1, 12, 36, 80]), 0)
+
+
+@computes("Rescale")
+def scale_targets(layer: Context, scales: Array) -> list[Array]:
+    field = layer.fields.rescale_param.rf
+    inside = (scales < field) & (np.abs(scales) > 1e-4)
+    return [np.where(inside, 2 * scales / field - 1, 0), inside]
+
+
 @computes("SoftmaxWithLoss", meaning="deepskeleton")
 def balanced_softmax_loss(layer: Context, scores: Array, labels: Array) -> Array:
     p, axis = layer.fields.loss_param, layer.fields.softmax_param.axis

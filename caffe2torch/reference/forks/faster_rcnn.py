@@ -20,13 +20,19 @@ Ends = tuple[f32, f32]
     "lib.rpn.proposal_layer.ProposalLayer",
     "proposal_layer.ProposalLayer",
 )
-def python_proposal(
-    layer: Context, scores: Array, deltas: Array, im_info: Array
-) -> list[Array]:
-    settings = {"ratios": [0.5, 1, 2], "scales": [8.0, 16, 32]}
+def python_proposal(layer: Context, *bottoms: Array) -> list[Array]:
+    settings = {}
     text = re.sub(r"#.*|!!\w+/\w+", "", layer.fields.python_param.param_str)
     for key, values in re.findall(r"([a-z_]+)([^a-z_]*)", text):
         settings[key] = [float(number) for number in re.findall(r"[\d.]+", values)]
+    return proposals(layer, settings, *bottoms)
+
+
+def proposals(
+    layer: Context, given: dict[str, list[float]], *bottoms: Array
+) -> list[Array]:
+    scores, deltas, im_info = bottoms
+    settings = {"ratios": [0.5, 1, 2], "scales": [8.0, 16, 32], **given}
     widths = np.round(np.sqrt(256 / np.array(settings["ratios"])))
     heights = np.round(widths * settings["ratios"])
     sides = [np.outer(side, settings["scales"]).ravel() for side in (widths, heights)]

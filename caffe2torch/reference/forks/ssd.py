@@ -15,8 +15,10 @@ Prior = tuple[float, float, float, float]  # shift in x and y, width, height
 @computes("Normalize")
 def normalize(layer: Context, x: Array) -> Array:
     p = layer.fields.norm_param
-    axes = tuple(range(1, x.ndim if p.across_spatial else 2))
-    length = np.sqrt((x * x).sum(axes, np.float64, keepdims=True) + p.eps)
+    by_pixel = layer.dialect.meaning("norm_param") in ("picanet", "dsclrcn")
+    axes = tuple(range(1, x.ndim if p.get("across_spatial", not by_pixel) else 2))
+    eps = p.get("eps", 1e-6 if by_pixel else 1e-10)
+    length = np.sqrt((x * x).sum(axes, np.float64, keepdims=True) + eps)
     y: Array = by_channel(layer.blobs[0], x) * x / length
     return y
 

@@ -51,7 +51,11 @@ def sigmoid_costs(logits: Array, labels: Array) -> tuple[Array, Array]:
 
 @computes("SigmoidCrossEntropyLoss")
 def sigmoid_loss(layer: Context, logits: Array, labels: Array) -> Array:
-    p, (costs, labels) = layer.fields.loss_param, sigmoid_costs(logits, labels)
+    return binary_total(layer, *sigmoid_costs(logits, labels))
+
+
+def binary_total(layer: Context, costs: Array, labels: Array) -> Array:
+    p = layer.fields.loss_param
     kept = costs[labels.astype(int) != p.get("ignore_label")]
     size = divisor(p, "BATCH_SIZE", kept.size, costs.size, len(costs))
     return np.asarray(kept.sum() / size)

@@ -12,6 +12,19 @@ from caffe2torch.runtime.losses import (
 )
 
 
+def scale_classes(scales: Tensor) -> Tensor:
+    """1 to 4 for scales from 1, 12, 36 and 80 up to 200, and else 0."""
+    passed = scales[..., None] >= scales.new_tensor([1, 12, 36, 80, 200])
+    return (passed.sum(-1) % 5).to(scales.dtype)
+
+
+def scale_targets(scales: Tensor, field: int) -> tuple[Tensor, Tensor]:
+    """Scales below `field` as -1..1, with 0 for the rest; and 1 where they are."""
+    inside = (scales < field) & (scales.abs() > 1e-4)
+    targets = (2 * scales.detach() / field - 1).where(inside, 0)
+    return targets, inside.to(targets.dtype)
+
+
 class BalancedSoftmaxLoss(nn.Module):
     """Cross-entropy in which class 0 and the rest each count by the other's share.
 

@@ -142,10 +142,12 @@ def test_the_scale_of_normalize_has_its_true_gradient(nets):
     torch.testing.assert_close(model.it.weight.grad, expected)
 
 
-def test_normalize_asks_for_the_defaults_in_which_picanet_differs(nets):
+def test_normalize_takes_picanets_defaults_beside_its_layers(nets):
     lstm = layer("ReNetLSTM", "lstm", "y0")
     text = single("Normalize", "norm_param {}", X.shape) + lstm
-    assert "PiCANet" in nets.refusal(text, outputs=["y0"])
+    model = nets.load(text, outputs=["y0"])
+    unit = X / (X.square().sum(1, keepdim=True) + 1e-6).sqrt()
+    torch.testing.assert_close(model(X), unit * model.it.weight.view(3, 1, 1))
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_deconvnet_unpooling_without_a_mask(nets, how, kernel, stride, size, map
         'layers { name: "y" type: UNPOOLING bottom: "x" top: "y" '
         f"unpooling_param {{ {fields} }} }}"
     )
-    assert_parity_at(nets, text, *maps)
+    assert_parity_at(nets, text, *maps, dialect="segnet")
 
 
 @given(
