@@ -1,19 +1,23 @@
 """The kinds of evidence that the files can hold."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar, cast
 
 from caffe2torch.dialects.coordinates import mapped_offsets
 from caffe2torch.net.layer import Layer
 from caffe2torch.net.net import Net
 from caffe2torch.net.weights import SavedWeights
 
+T = TypeVar("T")
+
 
 @dataclass
 class Files:
     net: Net
     weights: SavedWeights
+    _found: dict[object, object] = field(default_factory=dict)
 
     @cached_property
     def crop_offsets(self) -> dict[Layer, tuple[int, ...] | str]:
@@ -25,6 +29,12 @@ class Files:
         for layer in self.net.layers:
             found.setdefault(layer.kind, []).append(layer)
         return found
+
+    def once(self, measure: Callable[["Files"], T]) -> T:
+        """What a function finds in the whole net, kept for the next layer that asks."""
+        if measure not in self._found:
+            self._found[measure] = measure(self)
+        return cast(T, self._found[measure])
 
 
 # What a layer shows, in words that continue "layer 'name' ...", or else None.

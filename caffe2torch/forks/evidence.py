@@ -6,6 +6,7 @@ Each fork names its own meanings, and may bring evidence that comes before this.
 from caffe2torch.dialects import clues
 from caffe2torch.dialects.clues import Files, blobs, kind, sets
 from caffe2torch.dialects.topics import SHARED_NORMS, STOCK, Rule
+from caffe2torch.forks import intel, nvcaffe
 from caffe2torch.net.layer import Layer
 from caffe2torch.plugin import topic
 
@@ -14,6 +15,11 @@ _PSPNET_BN = sets(
 )
 _SEGNET_BN = sets("bn_mode", within="bn_param")
 _TWO_BLOB_BN = sets("scale_filler", "shift_filler", within="bn_param")
+_NVCAFFE_SCALE = sets("scale_filler", within="batch_norm_param")
+_INTEL_NORM = sets(
+    *("filler", "bias_term", "use_weight_bias", "stats_batch_size"),
+    within="batch_norm_param",
+)
 _DSS = sets("normalize", within="image_data_param")
 _FORK_DATA = clues.fed_by("ImageLabelmapData", "ImageSegData")
 _CPFP_LOSS = sets("weight", within="loss_param")
@@ -86,7 +92,7 @@ topic(
 topic(
     "BN",
     proofs=[
-        (_PSPNET_BN, STOCK),
+        (_PSPNET_BN, STOCK, "invstd"),
         (_SEGNET_BN, "segnet"),
         (
             sets(
@@ -96,7 +102,7 @@ topic(
             "parsenet",
         ),
         (_TWO_BLOB_BN, "segnet", "parsenet"),
-        (blobs(4), STOCK),
+        (blobs(4), STOCK, "invstd"),
         (blobs(2), "segnet", "parsenet"),
     ],
     hints=[
@@ -106,11 +112,37 @@ topic(
     ],
     doubts=[clues.bare],
     choices=[
+        "A trained caffemodel that holds this layer usually settles it. Or pass:",
         "--dialect pspnet: PSPNet, ICNet, AFNet and SSAV (stored statistics)",
         "--dialect segnet: SegNet, ENet, DeconvNet and Amulet (batch statistics)",
-        "A caffemodel that holds this layer would settle it too.",
     ],
     origin="pspnet",
+)
+topic(
+    "BatchNorm",
+    proofs=[
+        (nvcaffe.in_order("0.15"), "nvcaffe-0.15"),
+        (nvcaffe.in_order("0.14"), "nvcaffe-0.14"),
+        (sets("scale_bias", within="batch_norm_param"), "nvcaffe"),
+        (nvcaffe.in_order("0.14 or 0.15"), "nvcaffe-0.15", "nvcaffe-0.14"),
+        (nvcaffe.in_order("0.15 or later"), "nvcaffe", "intel", "nvcaffe-0.15"),
+        (_NVCAFFE_SCALE, "nvcaffe", "nvcaffe-0.15"),
+        (_INTEL_NORM, "intel"),
+        (clues.net_sets("bn_stats_batch_size"), "intel"),
+        (intel.four_blobs, "intel"),
+        (blobs(5), "nvcaffe", "intel"),
+        (sets("bias_filler", within="batch_norm_param"), "nvcaffe", "intel"),
+    ],
+    signs=[(nvcaffe.own_files, "nvcaffe"), (intel.counts_batches, "intel")],
+    hints=[(intel.own_engine, "intel"), (intel.folded_scale, "intel")],
+    doubts=[nvcaffe.unknown_order, nvcaffe.uncounted],
+    choices=[
+        "--dialect bvlc: stock Caffe (sums and their count; a count of 0 voids them)",
+        "--dialect nvcaffe: NVCaffe 0.16 and later (averages, then a scale and bias)",
+        "--dialect nvcaffe-0.15: that version, and Xilinx's (a scale and bias first)",
+        "--dialect nvcaffe-0.14: that version with cuDNN (likewise)",
+        "--dialect intel: Intel's (sums and their count, then a scale and bias)",
+    ],
 )
 topic(
     "Normalize",

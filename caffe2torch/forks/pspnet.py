@@ -7,6 +7,7 @@ from caffe2torch.compiler.layers.arithmetic import NATURAL, exp, linear
 from caffe2torch.compiler.layers.batch_norms import (
     USES_STORED,
     add_norm,
+    channel_weight,
     checked_eps,
     norm_top,
 )
@@ -21,6 +22,7 @@ from caffe2torch.plugin import (
     Shape,
     Traits,
     Value,
+    Weight,
     call,
     converts,
     module,
@@ -47,24 +49,34 @@ def _unfreeze(fields: Message) -> None:
 def pspnet_bn(layer: LayerContext, x: Value) -> Value:
     """PSPNet's batch norm. With `frozen`, nothing in it changes under `train()`."""
     p = layer.fields.bn_param
+    weights = bn_weights(layer, x, last_fill=float(p.frozen))
+    return bn_top(layer, x, weights, "BiasedBatchNorm", p.eps)
+
+
+def bn_weights(layer: LayerContext, x: Value, last_fill: float) -> dict[str, Weight]:
+    p = layer.fields.bn_param
     layer.expect_rank(x, 2, 3, 4)
-    channels, eps, momentum = (
-        x.shape[1],
-        checked_eps(layer, p.eps),
-        round(1 - p.momentum, 12),
-    )
-    blob = (1, channels, 1, 1)
-    blobs = {
-        "weight": layer.weight(blob, p.slope_filler),
-        "bias": layer.weight(blob, p.bias_filler),
-        "running_mean": layer.weight(blob),
-        "running_var": layer.weight(blob, fill=float(p.frozen)),
+    blob = (1, x.shape[1], 1, 1)
+    return {
+        "weight": channel_weight(layer, blob, p.slope_filler),
+        "bias": channel_weight(layer, blob, p.bias_filler),
+        "running_mean": channel_weight(layer, blob),
+        "running_var": channel_weight(layer, blob, fill=last_fill),
     }
-    weights = {key: w.reshaped(channels) for key, w in blobs.items()}
+
+
+def bn_top(
+    layer: LayerContext,
+    x: Value,
+    weights: dict[str, Weight],
+    trainable: str,
+    eps: float,
+) -> Value:
+    p, eps = layer.fields.bn_param, checked_eps(layer, eps)
+    stored, momentum = USES_STORED[layer.pinned_phase], round(1 - p.momentum, 12)
     if p.frozen:
-        return add_norm(layer, module("FrozenBatchNorm", channels, eps), x, weights)
-    stored = USES_STORED[layer.pinned_phase]
-    return norm_top(layer, x, weights, stored, "BiasedBatchNorm", eps, momentum)
+        return add_norm(layer, module("FrozenBatchNorm", x.shape[1], eps), x, weights)
+    return norm_top(layer, x, weights, stored, trainable, eps, momentum)
 
 
 @converts("Interp", traits=Traits(keeps="range", bottoms={1: "size"}))

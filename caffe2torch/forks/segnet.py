@@ -81,7 +81,8 @@ def upsample(layer: LayerContext, x: Value, mask: Value | None = None) -> Value:
     if mask:
         return _unpooling(layer, x, mask)
     layer.expect_rank(x, 4)
-    scale = layer.fields.upsample_param.get("scale", 1)
+    unstated = 2 if layer.dialect.meaning("Upsample", layer.source) == "tensorrt" else 1
+    scale = layer.fields.upsample_param.get("scale", unstated)
     # Torch's plain mode multiplies by 1 / scale, which is exact for powers of two only.
     mode = "nearest-exact" if scale & (scale - 1) else "nearest"
     repeat = module("nn.Upsample", scale_factor=scale, mode=mode)

@@ -1,5 +1,6 @@
 """Batch normalisation: stock Caffe's, and what the forks' kinds share with it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from caffe2torch.compiler.ir.graph import Affine, Module, Value, Weight, module
 from caffe2torch.compiler.lowering.context import LayerContext
 from caffe2torch.compiler.lowering.registry import converts
 from caffe2torch.dialects.topics import SHARED_NORMS, STOCK
-from caffe2torch.formats.arrays import Array
+from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.formats.message import Message
 from caffe2torch.net.traits import AFFINE
 from caffe2torch.net.weights import Slot
@@ -27,12 +28,17 @@ def _unfreeze(fields: Message) -> None:
 @converts("BatchNorm", traits=replace(AFFINE, unfreeze=_unfreeze))
 def batch_norm(layer: LayerContext, x: Value) -> Value:
     """Batch norm, fused with its Scale. `use_global_stats` outlasts `train()`."""
-    p = layer.fields.batch_norm_param
-    channels = norm_channels(layer, x)
+    return summing_norm_top(layer, x, summed_statistics(layer, norm_channels(layer, x)))
+
+
+def summed_statistics(
+    layer: LayerContext, channels: int, without_count: float = 0
+) -> dict[str, Weight]:
+    """The next three blobs: two sums, and the count that divides them."""
     _settle_sharing(layer)
     mean, variance = layer.weight([channels]), layer.weight([channels])
     count = layer.weight([1])
-    factor = np.float32(1) / count.array[0] if count.array[0] else np.float32(0)
+    factor = np.float32(1 / count.array[0] if count.array[0] else without_count)
 
     def as_average(sums: Weight) -> Weight:
         def inverse(values: Array, state: Mapping[str, Array]) -> dict[Slot, Array]:
@@ -41,26 +47,50 @@ def batch_norm(layer: LayerContext, x: Value) -> Value:
 
         return sums.holding(sums.array * factor, inverse)
 
-    weights = {
+    return {
         "running_mean": as_average(mean),
         "running_var": as_average(variance),
         "num_batches_tracked": count.reshaped(),
     }
-    stored = p.get("use_global_stats", layer.source.phase == "test")
-    trainable = "SummingBatchNorm"
-    if p.update_global_stats and stored and layer.source.phase == "train":
+
+
+def summing_norm_top(
+    layer: LayerContext,
+    x: Value,
+    weights: Mapping[str, Weight],
+    trainable: str = "SummingBatchNorm",
+    **more: int,
+) -> Value:
+    p, stored = layer.fields.batch_norm_param, stated_statistics(layer)
+    wanted = p.get("use_global_stats", False)
+    if p.update_global_stats and wanted and layer.source.phase == "train":
         trainable, stored = "AdaptingBatchNorm", USES_STORED[layer.pinned_phase]
-    elif layer.options.phase == "train":
+    eps, momentum = checked_eps(layer, p.eps), round(1 - p.moving_average_fraction, 12)
+    return norm_top(layer, x, weights, stored, trainable, eps, momentum, **more)
+
+
+def stated_statistics(layer: LayerContext) -> bool | None:
+    """`norm_top`'s `stored`, for a layer that obeys `use_global_stats`."""
+    p = layer.fields.batch_norm_param
+    stored: bool = p.get("use_global_stats", layer.source.phase == "test")
+    if layer.options.phase == "train":
         # eval() stands for the TEST phase, if that has this very layer.
         by_rule = layer.fields.has("include") or layer.fields.has("exclude")
-        if by_rule or not p.has("use_global_stats"):
-            stored = stored or None
-    elif stored and not p.has("use_global_stats"):
-        stored = None
-    momentum = round(1 - p.moving_average_fraction, 12)
-    return norm_top(
-        layer, x, weights, stored, trainable, checked_eps(layer, p.eps), momentum
-    )
+        return (stored or None) if by_rule or not p.has("use_global_stats") else stored
+    return None if stored and not p.has("use_global_stats") else stored
+
+
+def channel_weight(
+    layer: LayerContext,
+    usual: Shape,
+    filler: Message | None = None,
+    fill: float = 0.0,
+) -> Weight:
+    """The next blob as a vector. Forks save it as (C), (1, C) or (1, C, 1, 1)."""
+    channels, saved = math.prod(usual), layer.saved_blobs[layer.weights_taken :]
+    if saved and saved[0].shape in ((channels,), (1, channels), (1, channels, 1, 1)):
+        usual = saved[0].shape
+    return layer.weight(usual, filler, fill).reshaped(channels)
 
 
 def _settle_sharing(layer: LayerContext) -> None:
@@ -89,6 +119,7 @@ def norm_top(
     trainable: str,
     eps: float,
     momentum: float,
+    **more: int,
 ) -> Value:
     """`stored` pins the choice of statistics; None leaves it to `train()`."""
     channels, affine = norm_channels(layer, x), "weight" in weights
@@ -100,6 +131,7 @@ def norm_top(
             norm = module("PooledBatchNorm", **norm.arguments, layer=layer.source.name)
     else:
         norm = module(trainable, channels, eps, momentum, affine, stored is False)
+        norm = norm.given(**more)
     if norm.name != trainable:
         weights = {k: w for k, w in weights.items() if k != "num_batches_tracked"}
     if len(x.shape) > 1:

@@ -28,7 +28,9 @@ def segnet_bn(layer: Context, x: Array) -> list[Array]:
 def upsample(layer: Context, x: Array, mask: Array | None = None) -> Array:
     p = layer.fields.upsample_param
     if mask is None:
-        return x.repeat(p.get("scale", 1), axis=2).repeat(p.get("scale", 1), axis=3)
+        doubles = layer.dialect.meaning("Upsample", layer.source) == "tensorrt"
+        scale = p.get("scale", 2 if doubles else 1)
+        return x.repeat(scale, axis=2).repeat(scale, axis=3)
     if p.has("upsample_h") and p.has("upsample_w"):
         return scatter(x, mask, (p.upsample_h, p.upsample_w))
     size = np.multiply(x.shape[2:], spatial(p, "scale", 2, 2))
