@@ -12,11 +12,17 @@ from caffe2torch.net.net import Net
 class KnownNet(NamedTuple):
     name: str
     dialect: str | None = None
-    preset: str | None = None
+    presets: tuple[str, ...] = ()  # one for each set of its published weights
 
     @property
     def reason(self) -> str:
         return f"this is {self.name}'s net"
+
+    @property
+    def offer(self) -> str:
+        """Preprocessing belongs to the weights, so it is never assumed."""
+        flags = " or ".join(f"--preset {name}" for name in self.presets)
+        return flags and f"This is {self.name}'s net: for its own weights, add {flags}."
 
 
 def fingerprint(net: Net) -> str:
@@ -33,7 +39,7 @@ def fingerprint(net: Net) -> str:
 def _table() -> dict[str, KnownNet]:
     rows = json.loads((files(__package__) / "known.json").read_text("utf-8"))
     return {
-        mark: KnownNet(name, row.get("dialect"), row.get("preset"))
+        mark: KnownNet(name, row.get("dialect"), tuple(row.get("presets", ())))
         for name, row in rows.items()
         for mark in row["fingerprints"]
     }

@@ -179,7 +179,9 @@ SENSITIVE = {
         "label",
         fields="loss_param { normalization: NONE }",
     ),
-    "Pooling": window("Pooling", "it", "data", "kernel_size: 3 stride: 2"),
+    "Pooling": window("Pooling", "it", "data", "kernel_size: 3 stride: 2")
+    + window("Pooling", "floor", "data", "kernel_size: 3 stride: 2 ceil_mode: false"),
+    "Upsample": on_data("Upsample"),
     "PriorBox": layer(
         "PriorBox", "it", "data", "data", fields="prior_box_param { min_size: 4 }"
     ),
@@ -190,12 +192,15 @@ SENSITIVE = {
 
 def meanings_of(name):
     topic = built_in().topics[name]
-    by_evidence = {m for _, *found in (*topic.proofs, *topic.hints) for m in found}
+    rules = (*topic.proofs, *topic.signs, *topic.hints)
+    by_evidence = {m for _, *found in rules for m in found}
     assert by_evidence | {topic.default} <= {*topic.meanings, STOCK, ""}
-    return set(topic.meanings) - {"deeplab"}  # which needs a block of its own
+    return set(topic.meanings) - {"deeplab", "intel"}  # by a block, and by saved blobs
 
 
-@pytest.mark.parametrize("topic", sorted(built_in().topics.keys() - {SHARED_NORMS}))
+@pytest.mark.parametrize(
+    "topic", sorted(built_in().topics.keys() - {SHARED_NORMS, "Scale"})
+)
 def test_no_meaning_falls_back_to_stock(nets, monkeypatch, topic):
     prototxt = nets.prototxt(DATA + SENSITIVE[topic])
 

@@ -25,4 +25,6 @@ class GhostBatchNorm(SummingBatchNorm):
         normalize = super().forward
         if not (self.training or self.always_batch):
             return normalize(x)
-        return torch.cat([normalize(group) for group in torch.split(x, self.group_size)])
+        return torch.cat(
+            [normalize(group) for group in torch.split(x, self.group_size)]
+        )
