@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from caffe2torch.cli.convert import convert
+from caffe2torch.cli.export import export
 from caffe2torch.cli.inspect import inspect
 from caffe2torch.cli.run import run
 from caffe2torch.cli.train import train
@@ -22,7 +23,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[convert, inspect, run, train, verify],
+    commands=[convert, export, inspect, run, train, verify],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="caffe2torch")

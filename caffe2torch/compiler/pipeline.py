@@ -174,8 +174,13 @@ def _folder_or_file(
     return stand_ins._replace(layers=draft.saved_layers(state, draft.tree.graph.tops))
 
 
-def compile_net(sources: Sources, scored: bool = False) -> Conversion:
-    """With `scored`, the losses are parted from the network, as its criterion."""
+def compile_net(
+    sources: Sources, scored: bool = False, for_torch: bool = True
+) -> Conversion:
+    """With `scored`, the losses are parted from the network, as its criterion.
+
+    Without `for_torch`, the rewrites that suit only torch are left out.
+    """
     net, saved, options = sources.net, sources.weights, sources.options
     lowering = lower(sources.returning(ends_of(net)) if scored else sources)
     check_set_layers(options, lowering.nodes)
@@ -186,7 +191,7 @@ def compile_net(sources: Sources, scored: bool = False) -> Conversion:
     if objective:
         graph, scoring = split_objective(objective)
         criterion = build_tree(scoring, "Criterion", True, library)
-    graph = run_passes(graph, options)
+    graph = run_passes(graph, options, for_torch)
     stems = [file.path.stem for file in (net.file, saved.file) if file]
     stems = [saved.source.manifest["class"]] if saved.source.manifest else stems
     tree = build_tree(graph, model_name(net.name, *stems), options.flat, library)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from caffe2torch.reference.layers.boxes import suppress
-from caffe2torch.runtime.layers.boxes import non_max_suppression
+from caffe2torch.runtime.layers.suppression import non_max_suppression
 from support.detectors import agreed, block, lone_layer, random_boxes
 
 ssd = partial(block, "detection_output_param")

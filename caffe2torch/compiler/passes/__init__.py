@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from caffe2torch.compiler.ir.graph import Graph
 from caffe2torch.compiler.passes.fast_modules import use_fast_modules
@@ -15,25 +16,34 @@ from caffe2torch.options import Options
 
 Pass = Callable[[Graph], Graph]
 
-# Each pass, with the option that turns it on (None: always).
-PASSES: tuple[tuple[Pass, str | None], ...] = (
-    (fuse_norm_and_scale, None),
-    (free_pyramids, "any_size"),
-    (check_fixed_sizes, None),  # after the pyramids, which then need no check
-    (fold_norms, "optimize"),
-    (zero_tiny_filters, "optimize"),  # after folding, which can make them matter
-    (convolve_bins_before_resizing, "optimize"),  # after folding, which it would stop
-    (use_fast_modules, "optimize"),  # after the passes that look for nn.Conv2d
+
+class Step(NamedTuple):
+    rewrite: Pass
+    option: str | None = None  # that turns it on; None is always
+    only_for_torch: bool = False  # ONNX gets none of these: its runtimes do their own
+
+
+PASSES = (
+    Step(fuse_norm_and_scale),
+    Step(free_pyramids, "any_size"),
+    Step(check_fixed_sizes),  # after the pyramids, which then need no check
+    Step(fold_norms, "optimize"),
+    Step(zero_tiny_filters, "optimize"),  # after folding, which can make them matter
+    # After folding, which it would stop.
+    Step(convolve_bins_before_resizing, "optimize"),
+    # After the passes that look for nn.Conv2d.
+    Step(use_fast_modules, "optimize", only_for_torch=True),
     # These come last, since they rely on who reads each value.
-    (add_in_place, "optimize"),
-    (activate_in_place, None),
+    Step(add_in_place, "optimize", only_for_torch=True),
+    Step(activate_in_place, only_for_torch=True),
 )
 
 
-def run_passes(graph: Graph, options: Options) -> Graph:
+def run_passes(graph: Graph, options: Options, for_torch: bool = True) -> Graph:
     graph = replace(graph, inference_only=options.optimize)
-    for rewrite, option in PASSES:
-        if option is None or getattr(options, option):
+    for rewrite, option, only_for_torch in PASSES:
+        wanted = option is None or getattr(options, option)
+        if wanted and (for_torch or not only_for_torch):
             graph = rewrite(graph)
             graph.lint()
     return graph

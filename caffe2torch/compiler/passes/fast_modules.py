@@ -36,9 +36,10 @@ def _faster(node: Node) -> Node:
         return _laid_out(
             node, matrix, lambda w: w.transpose(2, 3, 1, 0).reshape(-1, len(w))
         )
-    if node.is_module("nn.Conv2d", "PyramidConv2d"):
-        name = "FastConv2d" if node.is_module("nn.Conv2d") else "PyramidConv2d"
-        fast = module(name, **{**arguments, "tile": _tile(node)})
+    if node.module and node.is_module("PyramidConv2d"):
+        return replace(node, module=node.module.given(tile=_tile(node)))
+    if node.is_module("nn.Conv2d"):
+        fast = module("FastConv2d", **{**arguments, "tile": _tile(node)})
         return _laid_out(node, fast, lambda w: w.transpose(0, 2, 3, 1))
     if node.is_module("nn.LocalResponseNorm") and arguments["k"] > 0:
         return replace(node, module=module("FastLRN", **arguments))

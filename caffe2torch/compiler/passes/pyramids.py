@@ -71,7 +71,9 @@ def _merged(conv: Node, concat: Node, x: Value, resizes: dict[Value, Node]) -> N
         layers=sum((node.layers for node in (*resizes.values(), concat, conv)), ()),
         weights={
             **conv.weights,
-            "weight": derived(weight, filters[x]),
+            "weight": derived(
+                weight, np.ascontiguousarray(filters[x].transpose(0, 2, 3, 1))
+            ),
             "bin_weight": derived(weight, for_bins.transpose(1, 2, 3, 0)),
         },
     )

@@ -11,7 +11,7 @@ class ROIAlign(RegionPool):
     """Cascade R-CNN's bilinear samples at the bins' corners: one more than `size`."""
 
     def forward(self, x: Tensor, rois: Tensor) -> Tensor:
-        image, first, last = split_regions(rois, len(x), self.pad_ratio)
+        image, first, last = split_regions(rois, x.shape[0], self.pad_ratio)
         first, last = first * self.scale - 0.5, last * self.scale - 0.5
         rows, row_shares = self.neighbours(first[:, 0], last[:, 0], 0, x.shape[2])
         columns, column_shares = self.neighbours(first[:, 1], last[:, 1], 1, x.shape[3])

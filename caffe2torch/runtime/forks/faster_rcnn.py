@@ -7,10 +7,11 @@ from torch.nn import functional as F
 from caffe2torch.runtime.layers.boxes import (
     boxes_around,
     move_boxes,
-    non_max_suppression,
     tile_boxes,
 )
 from caffe2torch.runtime.layers.distance_losses import row_differences
+from caffe2torch.runtime.layers.shapes import best_first
+from caffe2torch.runtime.layers.suppression import non_max_suppression
 
 
 class Proposal(nn.Module):
@@ -52,7 +53,7 @@ class Proposal(nn.Module):
         boxes = torch.minimum(boxes, im_info[[1, 0, 1, 0]] - 1).clamp(min=0)
         scores = scores[0, len(sizes) :].permute(1, 2, 0).flatten()
         boxes, scores = self.sift(boxes, scores, im_info)
-        order = scores.argsort(descending=True, stable=True)[: self.top_k]
+        order = best_first(scores, self.top_k)
         kept = non_max_suppression(
             boxes[order], self.nms_threshold, self.keep_top_k, margin=1
         )
@@ -104,11 +105,18 @@ def pool_bins(
     _, channels, height, width = maps.shape
     top, bottom = (edge.long().clamp(0, height)[:, :, None] for edge in spans[0])
     left, right = (edge.long().clamp(0, width)[:, None] for edge in spans[1])
+    if mode == "mean" and torch.onnx.is_in_onnx_export():
+        # There a bag is a slow loop. Four running sums give a bin's sum as well.
+        sums = F.pad(maps.double().cumsum(2).cumsum(3), (1, 0, 1, 0)).movedim(1, 3)
+        lower = sums[which, bottom, right] - sums[which, bottom, left]
+        total = lower - (sums[which, top, right] - sums[which, top, left])
+        area = ((bottom - top).clamp(min=0) * (right - left).clamp(min=0))[..., None]
+        return (total.to(maps.dtype) / area).where(area > 0, 0).movedim(3, 1)
     corners = (which * height + top) * width + left
     widths = (right - left).clamp(min=0).expand_as(corners)
     areas = ((bottom - top).clamp(min=0) * widths).flatten()
     offsets, owners = areas.cumsum(0) - areas, torch.repeat_interleave(areas)
-    places = torch.arange(len(owners), device=maps.device) - offsets[owners]
+    places = torch.arange(owners.shape[0], device=maps.device) - offsets[owners]
     widths = widths.flatten()[owners]
     pixels = corners.flatten()[owners] + places // widths * width + places % widths
     table = maps.permute(0, 2, 3, 1).reshape(-1, channels).contiguous()
@@ -130,9 +138,18 @@ class ROIPooling(RegionPool):
     """Fast R-CNN's maximum over each bin of each region."""
 
     def forward(self, x: Tensor, rois: Tensor) -> Tensor:
-        image, first, last = split_regions(rois, len(x), self.pad_ratio)
+        image, first, last = split_regions(rois, x.shape[0], self.pad_ratio)
         first = round_half_away(first * self.scale)
         extent = (round_half_away(last * self.scale) - first + 1).clamp(min=1)
+        if torch.onnx.is_in_onnx_export():  # which has this very layer
+            corners = torch.cat([first.flip(1), (first + extent - 1).flip(1)], 1)
+            return torch.onnx.ops.symbolic(
+                "MaxRoiPool",
+                [x, torch.cat([image[:, 0].to(corners), corners], 1)],
+                {"pooled_shape": list(self.size)},
+                dtype=x.dtype,
+                shape=[rois.shape[0], x.shape[1], *self.size],
+            )
         spans = []
         for axis, bins in enumerate(self.size):
             edges, start = bin_edges(extent[:, axis], bins), first[:, axis, None]

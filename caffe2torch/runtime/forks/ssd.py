@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from caffe2torch.runtime.layers.boxes import (
     boxes_around,
     move_boxes,
-    non_max_suppression,
     tile_boxes,
 )
 from caffe2torch.runtime.layers.linear import align
+from caffe2torch.runtime.layers.shapes import best_first
+from caffe2torch.runtime.layers.suppression import non_max_suppression, survivors
 
 
 class L2Norm(nn.Module):
@@ -119,16 +120,21 @@ class PriorBox(PriorGrid):
         return [(0, 0, side, side)]
 
 
-def detection_rows(image: int, labels: Tensor, scores: Tensor, boxes: Tensor) -> Tensor:
-    columns = [torch.full_like(scores, image), labels.to(scores.dtype), scores]
-    return torch.column_stack([*columns, boxes])
+def detection_rows(
+    image: int | Tensor, labels: Tensor, scores: Tensor, boxes: Tensor
+) -> Tensor:
+    columns = [(torch.zeros_like(labels) + x).to(scores.dtype) for x in (image, labels)]
+    return torch.cat([torch.stack([*columns, scores], -1), boxes], -1)
 
 
 def detection_blob(rows: Tensor, images: int) -> Tensor:
     """1 x 1 x K x 7. Without any detection, each image gets its index and six -1."""
-    if not len(rows):
-        rows = rows.new_tensor([[image] + [-1] * 6 for image in range(images)])
-    return rows[None, None]
+    blanks = rows.new_full((images, 1), -1)
+    index = torch.arange(images, device=rows.device)[:, None].to(rows.dtype)
+    blanks = torch.cat([index, blanks.expand(-1, 6)], 1)
+    # Unlike an `if`, this can be traced.
+    empty = torch.ones_like(rows[:, 0]).sum() == 0
+    return torch.cat([rows, blanks[empty.expand(images)]])[None, None]
 
 
 class DetectionOutput(nn.Module):
@@ -172,37 +178,71 @@ class DetectionOutput(nn.Module):
     ) -> Tensor:
         """The last two are RefineDet's: they rule out priors, and move them."""
         priors, variances = priors[0].reshape(2, -1, 4)
-        shape = (len(loc), len(priors))
+        shape = (loc.shape[0], priors.shape[0])
         loc = loc.reshape(*shape, 1 if self.share_location else self.num_classes, 4)
-        loc = loc.expand(*shape, self.num_classes, 4)
         conf = conf.reshape(*shape, self.num_classes)
         if objectness is not None:
             empty = objectness.reshape(*shape, 2)[..., 1:] < self.objectness_threshold
             certain = conf.new_tensor([1] + [0] * (self.num_classes - 1))
             conf = torch.where(empty, certain, conf)
+        priors, variances = priors[:, None], variances[:, None]
+        if refinement is not None:
+            priors = self.decode(priors, refinement.reshape(*shape, 1, 4), variances)
+        boxes = self.decode(priors, loc, variances)
+        select = self.traced_rows if torch.compiler.is_compiling() else self.rows
+        return detection_blob(select(boxes, conf), shape[0])
+
+    def rows(self, boxes: Tensor, conf: Tensor) -> Tensor:
+        """`boxes` is images x priors x classes x 4, perhaps with 1 for all classes."""
         rows = []
-        for image in range(len(loc)):
+        for image, every in enumerate(boxes.expand(*conf.shape, 4)):
             labels, at, scores = self.candidates(conf[image])
-            boxes, spread = priors[at], variances[at]
-            if refinement is not None:
-                boxes = self.decode(boxes, refinement[image].reshape(-1, 4)[at], spread)
-            boxes = self.decode(boxes, loc[image, at, labels], spread)
+            found = every[at, labels]
             kept = non_max_suppression(
-                boxes, self.nms_threshold, self.keep_top_k, labels, eta=self.eta
+                found, self.nms_threshold, self.keep_top_k, labels, eta=self.eta
             )
             kept = kept[labels[kept].argsort(stable=True)]
-            rows.append(detection_rows(image, labels, scores, boxes)[kept])
-        return detection_blob(torch.cat(rows), len(loc))
+            rows.append(detection_rows(image, labels, scores, found)[kept])
+        return torch.cat(rows)
+
+    def traced_rows(self, boxes: Tensor, conf: Tensor) -> Tensor:
+        """`rows` for all images at once, with no size that the data decides."""
+        conf, boxes = conf.transpose(1, 2), boxes.transpose(1, 2)
+        at = best_first(conf, self.top_k)
+        scores = conf.gather(2, at)
+        boxes = boxes.expand(*conf.shape, 4).gather(
+            2, at[..., None].expand(*at.shape, 4)
+        )
+        images, labels = (torch.arange(n, device=at.device) for n in at.shape[:2])
+        kept = survivors(
+            boxes.flatten(0, 1),
+            self.passes(scores).flatten(0, 1),
+            self.nms_threshold,
+            self.keep_top_k,
+            eta=self.eta,
+        ).reshape(at.shape[0], -1)
+        labels = labels[:, None].expand_as(at)
+        rows = detection_rows(images[:, None, None], labels, scores, boxes)
+        if self.keep_top_k is not None:
+            ranked = scores.flatten(1).masked_fill(~kept, -math.inf)
+            best = best_first(ranked, self.keep_top_k)
+            kept = kept & (torch.zeros_like(ranked).scatter(1, best, 1) > 0)
+        return rows.reshape(-1, 7)[kept.flatten()]
+
+    def passes(self, scores: Tensor) -> Tensor:
+        """Which scores count. Their last axis but one is the class."""
+        threshold = self.confidence_threshold
+        passes = scores > (-math.inf if threshold is None else threshold)
+        if self.background is not None:
+            labels = torch.arange(self.num_classes, device=scores.device)
+            passes &= labels[:, None] != self.background
+        return passes
 
     def candidates(self, conf: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The class, prior and score of each class's `top_k`, by falling score."""
-        threshold = self.confidence_threshold
-        passes = conf.t() > (-math.inf if threshold is None else threshold)
-        if self.background is not None:
-            passes[self.background] = False
-        labels, at = passes.nonzero().unbind(1)
+        labels, at = self.passes(conf.t()).nonzero().unbind(1)
         scores = conf[at, labels]
-        order = scores.argsort(descending=True, stable=True)
+        order = best_first(scores)
         if self.top_k is not None and len(order) > self.top_k:
             grouped, places = labels[order].sort(stable=True)
             ranks = torch.arange(len(order), device=conf.device)
@@ -216,5 +256,5 @@ class DetectionOutput(nn.Module):
         if self.code == "center_size":
             return move_boxes(priors, deltas)
         if self.code == "corner_size":
-            deltas = deltas * (priors[:, 2:] - priors[:, :2]).repeat(1, 2)
+            deltas = deltas * (priors[..., 2:] - priors[..., :2]).tile(2)
         return priors + deltas

@@ -6,9 +6,10 @@ from torch import Tensor, nn
 from caffe2torch.runtime.forks.ssd import detection_blob, detection_rows
 from caffe2torch.runtime.layers.boxes import (
     boxes_around,
-    non_max_suppression,
     tile_boxes,
 )
+from caffe2torch.runtime.layers.shapes import best_first
+from caffe2torch.runtime.layers.suppression import non_max_suppression
 
 
 class Reorg(nn.Module):
@@ -52,10 +53,10 @@ class Yolov3DetectionOutput(nn.Module):
     def forward(self, *maps: Tensor) -> Tensor:
         found = []
         for x, anchors, stride in zip(maps, self.anchors, self.strides, strict=True):
-            size = x.new_tensor([x.shape[3], x.shape[2]])
+            size = torch.stack([x.new_full((), x.shape[axis]) for axis in (3, 2)])
             cells = tile_boxes(x.new_zeros(len(anchors), 4), x.shape[2:], (1, 1))
-            x = x.permute(0, 2, 3, 1).reshape(len(x), len(cells), 5 + self.num_classes)
-            sizes = x.new_tensor(anchors).repeat(len(cells) // len(anchors), 1)
+            x = x.permute(0, 2, 3, 1).reshape(x.shape[0], -1, 5 + self.num_classes)
+            sizes = x.new_tensor(anchors).repeat(cells.shape[0] // len(anchors), 1)
             boxes = boxes_around(
                 (cells[:, :2] + x[..., :2].sigmoid()) / size,
                 x[..., 2:4].exp() * sizes / (size * stride),
@@ -65,6 +66,6 @@ class Yolov3DetectionOutput(nn.Module):
             scores, boxes = scores[image, at, labels], boxes[image, at]
             found.append(detection_rows(0, labels + 1, scores, boxes))
         rows = torch.cat(found)
-        rows = rows[rows[:, 2].argsort(descending=True, stable=True)]
+        rows = rows[best_first(rows[:, 2])]
         kept = non_max_suppression(rows[:, 3:], self.nms_threshold, inclusive=True)
-        return detection_blob(rows[kept], len(maps[0]))
+        return detection_blob(rows[kept], maps[0].shape[0])

@@ -4,13 +4,22 @@ import torch
 from torch import Tensor, nn
 
 
+def best_first(scores: Tensor, count: int | None = None, dim: int = -1) -> Tensor:
+    """The indices of the `count` largest, or of all. Ties keep their order."""
+    size = scores.shape[dim]
+    count = size if count is None else min(size, count)
+    if torch.onnx.is_in_onnx_export():  # it has no sort, but its TopK is stable
+        return scores.topk(count, dim).indices
+    return scores.argsort(dim=dim, descending=True, stable=True).narrow(dim, 0, count)
+
+
 def top_entries(x: Tensor, count: int, dim: int) -> tuple[Tensor, Tensor]:
     """The largest values and their indices, as floats. Ties go to the highest index."""
     if count == 1:
         values, from_end = x.flip(dim).max(dim, keepdim=True)
     else:
-        ranked = x.flip(dim).sort(dim=dim, descending=True, stable=True)
-        values, from_end = (part.narrow(dim, 0, count) for part in ranked)
+        from_end = best_first(x.flip(dim), count, dim)
+        values = x.gather(dim, x.shape[dim] - 1 - from_end)
     # Half precision cannot hold a large index.
     dtype = torch.promote_types(x.dtype, torch.float32)
     return values, (x.shape[dim] - 1 - from_end).to(dtype)

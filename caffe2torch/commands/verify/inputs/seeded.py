@@ -50,7 +50,7 @@ class InputMaker:
     def seeded(self) -> Iterator[tuple[str, dict[str, Array]]]:
         """Whole sets of inputs to choose from, each with its description."""
         random = np.random.RandomState(1)
-        textures = {b: _texture(self.wiring.shapes[b], random) for b in self.images}
+        textures = {b: texture(self.wiring.shapes[b], random) for b in self.images}
 
         def scaled(low: int, high: int) -> dict[str, Array]:
             return self.special | {
@@ -106,7 +106,7 @@ class InputMaker:
         return np.concatenate([steps(image).numpy() for image in images])
 
 
-def _texture(shape: Shape, random: np.random.RandomState) -> Array:
+def texture(shape: Shape, random: np.random.RandomState) -> Array:
     """Values in 0..1. A map has patches of many sizes, which wake deep layers."""
     x: Array = np.asarray(random.uniform(size=shape))
     if len(shape) < 4 or min(shape[-2:]) < 16:

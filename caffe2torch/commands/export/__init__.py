@@ -1,0 +1,1 @@
+"""`export`: a converted model as ONNX, or back as a caffemodel."""

@@ -1,0 +1,40 @@
+"""Exports recorded cases, and runs the files."""
+
+from functools import cache
+from unittest.mock import patch
+
+import onnxruntime
+from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+import caffe2torch
+from caffe2torch.commands.export.exporting import write_export
+
+# Torch builds this table anew for each export, which takes longer than a small net.
+_registry = cache(ONNXRegistry.from_torchlib)
+
+
+def sharing_registry():
+    return patch.object(ONNXRegistry, "from_torchlib", staticmethod(_registry))
+
+
+def open_onnx(path):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(path, options)
+
+
+def run_onnx(path, inputs):
+    session = open_onnx(path)
+    return session.run(None, {x.name: inputs[x.name] for x in session.get_inputs()})
+
+
+def export_case(case, scratch, optimize=False):
+    """As a user would, but checked on the case's own inputs. Gives the report too."""
+    folder, path = scratch / "model", scratch / "model.onnx"
+    caffe2torch.convert(*case.files(scratch), folder, **case.options())
+    return path, write_export(folder, path, optimize, case.inputs())
+
+
+def assert_onnx_matches(case, path):
+    found = run_onnx(path, case.inputs())
+    case.assert_matches(dict(zip(case.info["blobs"], found, strict=True)))
