@@ -41,6 +41,7 @@ def _print_script(context: click.Context, _: object, asked: bool) -> None:
     metavar="PYTHON",
     help="Compare with the Caffe that this Python imports.",
 )
+@click.option("--caffe-gpu", is_flag=True, help="Run that Caffe in its GPU mode.")
 @click.option(
     "--print-script",
     is_flag=True,
@@ -73,6 +74,7 @@ def verify(
     image: Path | None,
     against: Path | None,
     caffe_python: str | None,
+    caffe_gpu: bool,
     device: str,
     dtype: str,
     as_data: bool,
@@ -96,6 +98,8 @@ def verify(
             "--against brings its own input and values, so it goes with neither "
             "--image nor --caffe-python."
         )
+    if caffe_gpu and not caffe_python:
+        raise click.UsageError("--caffe-gpu needs --caffe-python.")
     inputs = (
         prototxt,
         weights,
@@ -121,6 +125,7 @@ def verify(
         image=image,
         against=against,
         caffe_python=caffe_python,
+        caffe_gpu=caffe_gpu,
         device=device,
         dtype=dtype,
     )

@@ -1,7 +1,8 @@
 """The device on which a command computes, and how exactly."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
@@ -24,8 +25,36 @@ def computing_on(name: str, tf32: bool = False) -> Iterator[torch.device]:
         raise ConversionError("tf32 exists only on CUDA. Add --device cuda.")
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, tf32
-    try:
+    with using_tf32(tf32):
         yield device
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
+
+
+@contextmanager
+def using_tf32(in_cudnn: bool) -> Iterator[None]:
+    """True is PyTorch's own default. Matrix products are float32 either way."""
+    cudnn: Any = torch.backends.cudnn
+    matmul: Any = torch.backends.cuda.matmul
+    # Since torch 2.9 each kind of operation has a setting beside the old flag. The flag
+    # cannot be read while they disagree, so both are set, and the flag first.
+    is_recent = hasattr(cudnn, "conv")
+    with ExitStack() as restore:
+        for backend, allowed, kinds in (
+            (cudnn, in_cudnn, [cudnn.conv, cudnn.rnn] if is_recent else []),
+            (matmul, False, [matmul] if is_recent else []),
+        ):
+            before = [kind.fp32_precision for kind in kinds]
+            for kind, value in zip(kinds, before, strict=True):
+                restore.callback(setattr, kind, "fp32_precision", value)
+            flag = "tf32" in before if is_recent else backend.allow_tf32
+            restore.callback(setattr, backend, "allow_tf32", flag)
+            backend.allow_tf32 = allowed
+            for kind in kinds:
+                kind.fp32_precision = "tf32" if allowed else "ieee"
+        yield
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Also where an error of ours wraps it. Torch's CPU has no class for it."""
+    cause = error.__cause__ or error
+    typed = isinstance(cause, MemoryError | torch.OutOfMemoryError)
+    return typed or "DefaultCPUAllocator" in str(cause)

@@ -41,24 +41,25 @@ class Processes:
 def joined(name: str | None, gpu: int | None, in_step: bool) -> Iterator[Processes]:
     """Without a name, the device is that `gpu` if there is CUDA, or else the CPU.
 
-    Processes `in_step` exchange tensors all along, so each needs a GPU of its own.
-    Others meet only at the end, which some may reach long before the rest.
+    Processes `in_step` exchange tensors all along, so each takes a GPU of its own while
+    there are enough. Others meet only at the end, which some reach much earlier.
     """
     count = int(os.environ.get("WORLD_SIZE", "1")) if "RANK" in os.environ else 1
-    wants_cuda = gpu is not None and torch.cuda.is_available()
-    name = name or ("cuda" if wants_cuda else "cpu")
-    if name == "cuda" or (name.startswith("cuda:") and in_step and count > 1):
-        name = f"cuda:{os.environ.get('LOCAL_RANK', '0') if count > 1 else gpu or 0}"
+    here = int(os.environ.get("LOCAL_WORLD_SIZE", "0"))  # those on this machine
+    gpus = torch.cuda.device_count()
+    name = name or ("cuda" if gpu is not None and torch.cuda.is_available() else "cpu")
+    if count > 1 and (name == "cuda" or (name.startswith("cuda:") and in_step)):
+        name = f"cuda:{int(os.environ.get('LOCAL_RANK', '0')) % max(gpus, 1)}"
+    elif name == "cuda":  # a solver's device_id is about its author's machine
+        name = f"cuda:{gpu if gpu in range(gpus) else 0}"
     with computing_on(name) as device, ExitStack() as stack:
         if count > 1:
-            if sys.platform == "linux" and os.environ.get("LOCAL_WORLD_SIZE") == str(
-                count
-            ):
-                os.environ.setdefault(
-                    "GLOO_SOCKET_IFNAME", "lo"
-                )  # no other machine joins
+            if sys.platform == "linux" and here == count:
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # no other joins
+            # NCCL cannot put two processes on one GPU.
+            apart = in_step and device.type == "cuda" and here <= gpus
             distributed.init_process_group(
-                "nccl" if in_step and device.type == "cuda" else "gloo",
+                "nccl" if apart else "gloo",
                 timeout=None if in_step else timedelta(days=1),
             )
             stack.callback(distributed.destroy_process_group)

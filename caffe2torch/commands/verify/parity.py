@@ -7,8 +7,10 @@ from pathlib import Path
 from caffe2torch.commands.devices import computing_on
 from caffe2torch.commands.verify.compare.precision import Precision
 from caffe2torch.commands.verify.compare.statuses import compare_layers
+from caffe2torch.commands.verify.compare.tf32 import tf32_errors
 from caffe2torch.commands.verify.inputs.dead_outputs import dead_outputs
 from caffe2torch.commands.verify.inputs.seeded import InputMaker
+from caffe2torch.commands.verify.memory import check_sizes, within_memory
 from caffe2torch.commands.verify.oracles.oracle import Dump, Oracle, Reference
 from caffe2torch.commands.verify.oracles.pycaffe import dump_with
 from caffe2torch.commands.verify.report.findings import Report, Row
@@ -27,6 +29,7 @@ def check_parity(
     image: Path | None = None,
     against: Path | None = None,
     caffe_python: str | None = None,
+    caffe_gpu: bool = False,
     device: str = "cpu",
     dtype: str = "float32",
 ) -> Report:
@@ -36,7 +39,8 @@ def check_parity(
     the built-in reference.
     """
     precision = Precision(device, dtype)
-    with computing_on(device, dtype == "tf32"), ExitStack() as stack:
+    with computing_on(device, dtype == "tf32") as chosen, ExitStack() as stack:
+        stack.enter_context(within_memory())
         subject = open_subject(conversion, folder, precision)
         wiring, preprocessing = subject.wiring, conversion.preprocessing
         if folder and preprocessing and not against:  # a dump brings its own input
@@ -48,13 +52,16 @@ def check_parity(
             source, described, inputs = str(against), "the dump's own", dump.inputs
             dead = dead_outputs(subject, inputs, maker.images)
         else:
+            check_sizes(maker.wiring)
             described, inputs, dead = _liveliest(subject, maker, image)
             wiring.shapes.update(maker.wiring.shapes)  # the batch may have been cut
             source = "the built-in NumPy reference"
             oracle = Reference(conversion, subject, inputs)
         if caffe_python:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            path = dump_with(caffe_python, conversion, wiring, inputs, scratch)
+            path = dump_with(
+                caffe_python, caffe_gpu, conversion, wiring, inputs, scratch
+            )
             source = f"the Caffe of {caffe_python}"
             oracle = Dump(path, conversion.net, wiring)
         rows = compare_layers(subject, oracle, inputs)
@@ -67,10 +74,12 @@ def check_parity(
             if isinstance(oracle, Dump):
                 narrower = _by_reference(first, conversion, subject, inputs)
             suspects, notes = _suspects(first, narrower, conversion, subject)
+        both = chosen.type == "cuda" and dtype == "float32" and not first
+        tf32 = tf32_errors(subject, inputs) if both else {}
     outputs = [row for row in rows if row.blob in wiring.outputs]
     title, notes = conversion.tree.root.name, notes + subject.notes
     return Report(
-        title, source, described, precision, rows, outputs, suspects, dead, notes
+        title, source, described, precision, rows, outputs, suspects, dead, notes, tf32
     )
 
 

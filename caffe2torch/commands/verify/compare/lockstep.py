@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from caffe2torch.commands.devices import is_out_of_memory
 from caffe2torch.commands.verify.compare import ties
 from caffe2torch.commands.verify.compare.difference import Difference, compare
 from caffe2torch.commands.verify.oracles.oracle import Oracle
@@ -32,6 +33,8 @@ def measure(
         try:
             subject.run(fed, comparison.see)
         except Crash as crash:
+            if is_out_of_memory(crash):  # which is no fault of the model's
+                raise
             comparison.blame(crash)
         else:
             comparison.check_returned()

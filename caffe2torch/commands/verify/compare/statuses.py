@@ -16,6 +16,7 @@ from caffe2torch.model.probes import PausedRun, Stop
 from caffe2torch.net.layer import Blob, Layer
 
 NOISE_MARGIN = 20  # times the movement that one rounding of a layer's input causes
+_STEP = float(np.finfo(np.float32).eps)
 MOST_EXCUSED = 1e-2  # a layer's own error beyond this is a fault, however noisy
 
 
@@ -32,10 +33,16 @@ def compare_layers(subject: Subject, oracle: Oracle, inputs: Inputs) -> list[Row
         for row in filter(_may_be_noise, faults):
             if _explains(noise[row.blob].own_error, row.own_error):
                 row.status = "rounding"
+        # Of thousands of blobs, some nearly cancel out and so magnify plain rounding.
+        suspect = wiring.downstream(
+            blob
+            for blob, row in rows.items()
+            if not _explains(max(noise[blob].own_error or 0, _STEP), row.own_error)
+        ).union(wiring.outputs)
         drifting = [
             row
             for row in _trace(rows, wiring, tolerance)
-            if not _explains(noise[row.blob].error, row.error)
+            if row.blob in suspect and not _explains(noise[row.blob].error, row.error)
         ]
     if drifting and not any(row.status == "differs" for row in rows.values()):
         _blame_drift(drifting[0], rows, wiring)
@@ -104,13 +111,13 @@ def _noise(
     subject: Subject, inputs: Inputs, rows: Mapping[Blob, Row]
 ) -> dict[Blob, Row]:
     """How far the model moves from itself when its values are rounded another way."""
-    random, step = np.random.default_rng(0), np.finfo(np.float32).eps
+    random = np.random.default_rng(0)
 
     def disturb(_: Blob, x: Array) -> Array:
         if (x == x.round()).all():  # labels and indices must stay whole
             return x
         signs = random.integers(-1, 2, x.shape, np.int8)
-        return np.asarray(x * (1 + step * signs), np.float32)
+        return np.asarray(x * (1 + np.float32(_STEP) * signs), np.float32)
 
     with subject.paused(inputs) as plain:
         fed = {blob for blob, row in rows.items() if row.covers}

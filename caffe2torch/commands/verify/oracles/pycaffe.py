@@ -1,6 +1,7 @@
 """Runs the dump script under the user's own Caffe."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ SHOWN_LINES = 8
 
 def dump_with(
     python: str,
+    gpu: bool,
     conversion: Conversion,
     wiring: Wiring,
     inputs: Mapping[str, Array],
@@ -38,6 +40,7 @@ def dump_with(
     command += [f"--out={dump}", f"--inputs={given}", f"--phase={options.phase}"]
     command += [f"--stage={stage}" for stage in options.stages]
     command += [] if options.level is None else [f"--level={options.level}"]
+    command += ["--gpu"] * gpu
     arrays = {f"input/{name}": x for name, x in inputs.items()}
     arrays["wanted"] = np.array([blob.name for blob in wiring.makers])
     try:
@@ -67,8 +70,16 @@ def dump_with(
                 [
                     f"{python} wrote no dump, and ended with status {done.returncode}:",
                     *lines[-SHOWN_LINES:],
-                    "It needs the pycaffe of the fork that this net is for.",
+                    _remedy(done.stdout, gpu),
                 ]
             )
         )
     return dump
+
+
+def _remedy(said: str, gpu: bool) -> str:
+    if re.search("No module named|has no field named|Unknown layer type", said):
+        return "It needs the pycaffe of the fork that this net is for."
+    if gpu:
+        return "If that Caffe has no GPU to use, leave out --caffe-gpu."
+    return "If a layer of that fork works only on a GPU, add --caffe-gpu."

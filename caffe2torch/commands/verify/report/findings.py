@@ -57,6 +57,7 @@ class Report:
     suspects: list[Layer]  # those behind the first difference, the likeliest first
     dead: dict[str, str]  # the outputs that would agree with anything, and why
     notes: list[str]
+    tf32_errors: dict[str, float]  # by output; only in float32 on CUDA
 
     @property
     def first_difference(self) -> Row | None:

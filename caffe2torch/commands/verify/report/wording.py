@@ -85,6 +85,11 @@ def details(report: Report) -> Iterator[str]:
     ]
     if errors:
         yield f"Accumulated error: {', '.join(errors)}."
+    if moved := [f"{x:.1e} in {name!r}" for name, x in report.tf32_errors.items()]:
+        yield (
+            f"TF32, PyTorch's default for convolutions, adds {', '.join(moved)}. "
+            "`torch.backends.cudnn.allow_tf32 = False` turns it off, as it is above."
+        )
 
 
 def _evidence(row: Row, own: Difference) -> str:
@@ -131,6 +136,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "dtype": report.precision.dtype,
         "tolerance": report.precision.tolerance,
         "first_difference": first,
+        "tf32_errors": {name: _number(x) for name, x in report.tf32_errors.items()},
         "dead_outputs": report.dead,
         "layers": [
             {
