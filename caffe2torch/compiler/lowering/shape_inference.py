@@ -19,6 +19,7 @@ from caffe2torch.net.declared_shapes import Hint, hints
 from caffe2torch.net.layer import Blob, Layer, LayerError
 
 _USUAL_SIDES = (224, 473, 227, 256, 28, 32, 299, 64, 96, 112, 128, 321, 384, 512, 513)
+_USUAL_FRAMES = ((480, 640), (360, 480), (240, 320), (512, 1024))
 _LARGEST_SIDE = 2048
 _MOST_WORK = 40_000  # layers tried, after which nothing more is repaired
 
@@ -74,7 +75,7 @@ class _Search:
         return any(0 in self.hints[name].shape[2:] for name in self.open)
 
     def _search_sides(self, first: _Trial) -> _Trial:
-        """The usual sizes first; then halving, since blobs grow with the image."""
+        """The usual squares; halving, since blobs grow with the image; then frames."""
         side, *usual = _USUAL_SIDES
         best, trial, low, high = first, first, 1, _LARGEST_SIDE
         halving = False
@@ -91,15 +92,20 @@ class _Search:
             side = (low + high) // 2 if halving else usual.pop(0)
             trial = self._repaired(side)
             best = max(best, trial, key=lambda one: one.reached)
-        return best
+        frames = (self._repaired(*frame) for frame in _USUAL_FRAMES if best.error)
+        return next((one for one in frames if not one.error), best)
 
-    def _guess(self, side: int) -> Shapes:
+    def _guess(self, side: int, width: int = 0) -> Shapes:
         """The hints, with open sizes taken from the first image or from `side`."""
         known = sorted(self.hints, key=lambda name: name not in self.given)
         images = [self.hints[name].shape for name in known]
         batch = next((shape[0] for shape in images if shape and shape[0]), 1)
         sizes = (s[-2:] for s in images if len(s) == 4 and 0 not in s[-2:])
-        size = (side, side) if side != _USUAL_SIDES[0] else next(sizes, (side, side))
+        size = (
+            (side, width or side)
+            if side != _USUAL_SIDES[0]
+            else next(sizes, (side, side))
+        )
         shapes = {}
         for name, (shape, _) in self.hints.items():
             lead = self.makers[name].tops[0].name
@@ -112,9 +118,9 @@ class _Search:
             shapes[name] = shape if name in self.given else filled
         return shapes
 
-    def _repaired(self, side: int) -> _Trial:
+    def _repaired(self, side: int, width: int = 0) -> _Trial:
         """Change one input at a time, for as long as that gets the net further."""
-        trial = self._try(self._guess(side))
+        trial = self._try(self._guess(side, width))
         while trial.error:
             repairs = map(self._try, self._repairs(trial))
             further = next(
