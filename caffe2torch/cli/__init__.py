@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from caffe2torch.cli.convert import convert
+from caffe2torch.cli.evaluate import evaluate
 from caffe2torch.cli.export import export
 from caffe2torch.cli.inspect import inspect
 from caffe2torch.cli.run import run
@@ -23,7 +24,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[convert, export, inspect, run, train, verify],
+    commands=[convert, evaluate, export, inspect, run, train, verify],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="caffe2torch")

@@ -58,7 +58,7 @@ class MaskReader:
         self, paths: Sequence[Path], foreground: Collection[int] | None = None
     ) -> None:
         self.foreground, marks, soft = foreground, [], 0
-        for path in paths[:: -(-len(paths) // _MASKS_TO_SAMPLE) or 1]:
+        for path in sample_of(paths):
             with suppress(ConversionError):  # it is reported when its turn comes
                 picture = _picture(path)
                 marks.append(picture.marks)
@@ -68,15 +68,15 @@ class MaskReader:
         self._marks_void = {1, VOID} in marks and ones >= whites
         self._is_white = soft > 0 or 2 * whites > sum(map(bool, marks))
         self._lone_marks = [{1}, {255}, *(one for one in marks if len(one) == 1)]
-        #: Whether the sample shows pixels to ignore.
-        self.has_void = self._marks_void
+        # What the sample shows: its values beside 0, and whether any pixel is void.
+        self.values, self.has_void = set[int]().union(*marks), self._marks_void
         if foreground:
-            if (seen := set().union(*marks)) and {0, *seen}.isdisjoint(foreground):
+            if self.values and {0, *self.values}.isdisjoint(foreground):
                 raise ConversionError(
                     "No mask holds a value of --foreground: beside 0 they hold "
-                    f"{_in_short(seen)}. Name one of those."
+                    f"{_in_short(self.values)}. Name one of those."
                 )
-            self.has_void = _leaves_void(foreground) and any(VOID in m for m in marks)
+            self.has_void = _leaves_void(foreground) and VOID in self.values
 
     def read(self, path: Path) -> Mask:
         picture = _picture(path)
@@ -111,6 +111,10 @@ class MaskReader:
             f"is not known. Name it, as in --foreground {max(marks - {VOID})}, or "
             "--foreground 129-255 for a range."
         )
+
+
+def sample_of(paths: Sequence[Path]) -> Sequence[Path]:
+    return paths[:: -(-len(paths) // _MASKS_TO_SAMPLE) or 1]
 
 
 def _in_short(values: Collection[int]) -> str:
