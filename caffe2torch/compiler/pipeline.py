@@ -1,7 +1,7 @@
 """From Caffe's files to the module tree: every step of a conversion but the output."""
 
 import os
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -143,13 +143,6 @@ def prepare_training(
     conversion = compile_net(Sources(net, saved, options, registry), scored=True)
     conversion.require_criterion()
     return conversion
-
-
-def reopen(folder: Path, plugins: Sequence[AnyPath] = ()) -> Conversion:
-    """A converted folder as it was converted, with its weights as they are now."""
-    options = reopening_options(folder, plugins)
-    sources = open_sources(folder_prototxt(folder), folder, options)
-    return compile_net(sources, options.wants_criterion)
 
 
 def _folder_or_file(

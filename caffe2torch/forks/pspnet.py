@@ -95,15 +95,20 @@ def interp(layer: LayerContext, x: Value, like: Value | None = None) -> Value:
     if p.use_blob_size:
         raise layer.error("sets use_blob_size, so it needs a second bottom.")
     zoom, shrink, size = interp_target(layer)
-    scaled = [(n - 1) // shrink * zoom + 1 for n in x.shape[2:]]
-    shape = (*x.shape[:2], *(size or scaled))
+
+    def resizes(sides: Shape) -> Shape:
+        return size or tuple((n - 1) // shrink * zoom + 1 for n in sides)
+
+    shape = (*x.shape[:2], *resizes(x.shape[2:]))
     if p.is_seglabel:
         nearest = module("InterpLabels", zoom, shrink, size)
         return layer.module(nearest, x, shape=shape, fixes_size=bool(size))
     resize = module("Interp", zoom, shrink)
     if size:
         resize = module("nn.Upsample", compact(size), None, "bilinear", True)
-    return layer.module(resize, x, shape=shape, role="resize", fixes_size=bool(size))
+    return layer.module(
+        resize, x, shape=shape, role="resize", fixes_size=bool(size), resizes=resizes
+    )
 
 
 @converts("InterpAdvance", traits=Traits(keeps="range", bottoms={1: "size"}))

@@ -35,3 +35,21 @@ class FlattenTo(nn.Module):
                 f"{self.features} features here, not {x.shape[1]}. Resize the input."
             )
         return x
+
+
+class ExpectInputSize(nn.Module):
+    """Stops an input whose size the net's fixed maps would not fit."""
+
+    def __init__(self, least: tuple[int, ...], most: tuple[int, ...]) -> None:
+        super().__init__()
+        self.least, self.most = least, most
+
+    def forward(self, x: Tensor) -> Tensor:
+        sides = zip(self.least, x.shape[2:], self.most, strict=True)
+        if not all(least <= side <= most for least, side, most in sides):
+            raise ValueError(
+                f"This net fixes its input size between {self.least} and {self.most}, "
+                f"so it cannot take {tuple(x.shape[2:])}. Resize the input, or convert "
+                "with --any-size to free a pooling pyramid."
+            )
+        return x

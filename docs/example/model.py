@@ -5,10 +5,11 @@ Source files, with their SHA-256:
     weights.caffemodel f5fe8e685c17ef705de2b62819bcb0804cfeda1ca92579993127a5bc470a32b9
 """
 
+import warnings
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_model
+from safetensors.torch import load_file, load_model
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -42,19 +43,20 @@ class FrozenBatchNorm(FrozenStatsNorm):
         self.requires_grad_(False)
 
 
-class ExpectSize(nn.Module):
-    """Stops a map of another size than the layers after it were built for."""
+class ExpectInputSize(nn.Module):
+    """Stops an input whose size the net's fixed maps would not fit."""
 
-    def __init__(self, size: tuple[int, ...], input_size: tuple[int, ...]) -> None:
+    def __init__(self, least: tuple[int, ...], most: tuple[int, ...]) -> None:
         super().__init__()
-        self.size, self.input_size = size, input_size
+        self.least, self.most = least, most
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[2:] != self.size:
+        sides = zip(self.least, x.shape[2:], self.most, strict=True)
+        if not all(least <= side <= most for least, side, most in sides):
             raise ValueError(
-                f"This net fixes its input size near {self.input_size}: it needs a "
-                f"{self.size} map here, not {tuple(x.shape[2:])}. Resize the input, "
-                "or convert with --any-size to free a pooling pyramid."
+                f"This net fixes its input size between {self.least} and {self.most}, "
+                f"so it cannot take {tuple(x.shape[2:])}. Resize the input, or convert "
+                "with --any-size to free a pooling pyramid."
             )
         return x
 
@@ -69,6 +71,18 @@ class Interp(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         size = [(n - 1) // self.shrink * self.zoom + 1 for n in x.shape[2:]]
         return F.interpolate(x, size, mode="bilinear", align_corners=True)
+
+
+def load_fitting(model: nn.Module, path: str) -> None:
+    """Load the tensors whose key and shape fit the model, and name the others."""
+    saved, own = load_file(path), model.state_dict(keep_vars=True)
+    fits = {k: x for k, x in saved.items() if k in own and own[k].shape == x.shape}
+    model.load_state_dict(fits, strict=False)
+    loaded = {id(own[key]) for key in fits}  # a shared tensor is saved only once
+    left = [key for key, x in own.items() if id(x) not in loaded and x.dim()]
+    if left or len(fits) < len(saved):
+        unused = sorted(saved.keys() - fits.keys())
+        warnings.warn(f"Not loaded: {left}. Saved, but unused: {unused}.", stacklevel=3)
 
 
 class ConvNormReLU(nn.Sequential):
@@ -202,6 +216,7 @@ class MiniPspnetSaliency(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
+        self.check_data = ExpectInputSize(least=(95, 95), most=(102, 102))
         self.conv1 = nn.Sequential(
             ConvNormReLU(3, 8, kernel_size=3, stride=2, padding=1),
             ConvNormReLU(8, 8, kernel_size=3, padding=1),
@@ -221,7 +236,6 @@ class MiniPspnetSaliency(nn.Module):
             ProjectionBottleneck(32, 16, 48, dilation=4),
             *(Bottleneck(48, 16, dilation=4) for _ in range(2)),
         )
-        self.check_conv4_3 = ExpectSize(size=(13, 13), input_size=(97, 97))
         self.conv4_3_concat = PyramidPooling(48, 12)
         self.conv5 = ConvNormReLU(96, 24, kernel_size=3, padding=1)
         self.conv5_dropout = nn.Dropout(p=0.1)
@@ -230,12 +244,12 @@ class MiniPspnetSaliency(nn.Module):
         self.prob = nn.Softmax(dim=1)
 
     def forward(self, data: Tensor) -> Tensor:
+        data = self.check_data(data)
         x = self.conv1(data)
         x = self.pool1_3x3_s2(x)
         x = self.conv2(x)
         x = self.conv3(x)
         x = self.conv4(x)
-        x = self.check_conv4_3(x)
         x = self.conv4_3_concat(x)
         x = self.conv5(x)
         x = self.conv5_dropout(x)
@@ -245,8 +259,19 @@ class MiniPspnetSaliency(nn.Module):
         return output
 
 
-def load(weights: str | Path | None = None) -> MiniPspnetSaliency:
-    """The model in eval mode, with the weights beside this file or those given."""
-    model = MiniPspnetSaliency()
-    load_model(model, str(weights or Path(__file__).with_name("weights.safetensors")))
-    return model.eval()
+def load(
+    weights: str | Path | None = None,
+    device: str | torch.device = "cpu",
+    model: MiniPspnetSaliency | None = None,
+) -> MiniPspnetSaliency:
+    """The model in eval mode, with the weights beside this file or those given.
+
+    Pass a `model` that you have changed to load all that still fits it.
+    """
+    path = str(weights or Path(__file__).with_name("weights.safetensors"))
+    if model is None:
+        model = MiniPspnetSaliency()
+        load_model(model, path)
+    else:
+        load_fitting(model, path)
+    return model.to(device).eval()

@@ -73,7 +73,9 @@ def test_a_fixed_pyramid_takes_caffes_sizes_and_explains_the_rest():
     model = caffe2torch.load(*DEMO)
     assert model(torch.zeros(3, 3, 95, 102)).shape == (3, 2, 97, 97)
     for size in (94, 103):
-        with pytest.raises(ValueError, match=r"\(97, 97\).*--any-size"):
+        with pytest.raises(
+            ValueError, match=r"\(95, 95\) and \(102, 102\).*--any-size"
+        ):
             model(torch.zeros(1, 3, size, 97))
 
 

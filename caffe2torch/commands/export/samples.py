@@ -13,10 +13,10 @@ from caffe2torch.commands.export.axes import Inputs, candidate_axes, resized
 from caffe2torch.commands.verify.inputs.seeded import RANGES, texture
 from caffe2torch.commands.verify.inputs.special import special_input
 from caffe2torch.commands.verify.wiring import Wiring
-from caffe2torch.compiler.pipeline import reopen
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.formats.arrays import Shape
 from caffe2torch.formats.files import AnyPath
+from caffe2torch.model.reopening import reopen
 
 LIVELY = 0.5  # the share of an output's values that differ from one another
 

@@ -1,6 +1,6 @@
 """The classes of `model.py`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -11,23 +11,30 @@ from caffe2torch.compiler.emit.sharing import sharing_calls
 from caffe2torch.compiler.ir.expressions import Call, Expr, Name, Repeat, call
 from caffe2torch.compiler.ir.graph import Module
 from caffe2torch.compiler.ir.library import REQUIRED
-from caffe2torch.compiler.structure.blueprints import Blueprint, Parameter, is_width
-from caffe2torch.compiler.structure.groups import Group, is_module, nodes_in
+from caffe2torch.compiler.structure.blueprints import (
+    Blueprint,
+    Blueprints,
+    Parameter,
+    is_width,
+)
+from caffe2torch.compiler.structure.groups import Group, Item, is_module, nodes_in
 from caffe2torch.compiler.structure.tree import Tree
 from caffe2torch.net.layer import Layer
 
 
-def block_class(blueprint: Blueprint) -> list[str]:
+def block_class(blueprint: Blueprint, blueprints: Blueprints) -> list[str]:
     example = blueprint.example
     base = "nn.Sequential" if example.is_chain else "nn.Module"
     text = [f"class {blueprint.name}({base}):"]
     if blueprint.description:
         text += [*printer.docstring([blueprint.description], 1), ""]
     text += _init_head(map(_declaration, blueprint.parameters))
+    attributes = dict(zip(example.items, blueprint.attributes, strict=True))
+    if example.kind == "tower":
+        text += _members(attributes, blueprints)
     for attribute, child in blueprint.children.items():
         text += printer.lines(construction(child), 2, f"self.{attribute} = ")
     if not example.is_chain:
-        attributes = dict(zip(example.items, blueprint.attributes, strict=True))
         text += ["", *forward_method(example, attributes, {"": example.outputs[0]})]
     return text
 
@@ -48,23 +55,28 @@ def model_class(
     text += printer.lines(tuple(v.name for v in root.inputs), 1, "input_names = ")
     text += printer.lines(tuple(graph.outputs), 1, "output_names = ")
     text += ["", *_init_head([])]
-    for item in filter(is_module, root.items):
-        target = f"self.{tree.paths[item]} = "
-        if isinstance(item, Group) and item.kind == "stage":
-            calls = [tree.blueprints.constructor(block) for block in item.items]
-            steps = tuple(_runs(calls))
-            stage = Call(Name("nn.Sequential"), steps, {})
-            text += printer.lines(stage, 2, target, explode=len(steps) > 1)
-        else:
-            text += printer.lines(
-                construction(tree.blueprints.constructor(item)), 2, target
-            )
+    top = {item: tree.paths[item] for item in filter(is_module, root.items)}
+    text += _members(top, tree.blueprints)
     for tie in (*sharing_calls(tree), *freezing_calls(tree)):
         text += printer.lines(tie, 2)
     if graph.inference_only:
         text.append("        self.requires_grad_(False).eval()")
     first = next((x for x in root.items if head in nodes_in(x)[0].layers), None)
     return [*text, "", *forward_method(root, tree.paths, graph.outputs, first)]
+
+
+def _members(attributes: Mapping[Item, str], blueprints: Blueprints) -> list[str]:
+    text = []
+    for item, attribute in attributes.items():
+        target = f"self.{attribute} = "
+        if isinstance(item, Group) and item.kind == "stage":
+            calls = [blueprints.constructor(block) for block in item.items]
+            steps = tuple(_runs(calls))
+            stage = Call(Name("nn.Sequential"), steps, {})
+            text += printer.lines(stage, 2, target, explode=len(steps) > 1)
+        else:
+            text += printer.lines(construction(blueprints.constructor(item)), 2, target)
+    return text
 
 
 def construction(module: Module) -> Call:

@@ -31,7 +31,9 @@ def forward_method(
 ) -> list[str]:
     """Under `eval()`, it returns what it has before the item `training_from`."""
     statements = _statements(group, attributes)
-    result: Expr = dict(returned) if len(returned) > 1 else group.outputs[0]
+    several = group.kind != "model" and len(group.outputs) > 1
+    result: Expr = group.outputs if several else group.outputs[0]
+    result = dict(returned) if len(returned) > 1 else result
     early: dict[str, Value] = {}
     if training_from:
         later = Flow(group.items).downstream(training_from.outputs)
@@ -51,7 +53,7 @@ def forward_method(
         for item, expr in statements.items()
     ]
     result = resolved(result)
-    if len(returned) == 1 and steps:
+    if len(returned) == 1 and steps and not several:
         if steps[-1][0] == [result.text]:
             result = steps.pop()[1]
         # Type checkers know what torch's functions return, but not what a module does.
@@ -59,6 +61,8 @@ def forward_method(
             steps.append(([f"{RESULT}: Tensor"], result))
             result = Name(RESULT)
     returns = "dict[str, Tensor]" if len(returned) > 1 else "Tensor"
+    if several:
+        returns = f"tuple[{', '.join(['Tensor'] * len(group.outputs))}]"
     signature = ["self", *(f"{variables[value]}: Tensor" for value in group.inputs)]
     text = printer.definition("forward", signature, returns, 1)
     for item, (targets, expr) in zip([*statements, None], steps, strict=False):
@@ -66,12 +70,18 @@ def forward_method(
             text.append(f"{printer.INDENT * 2}if not self.training:")
             text += printer.lines(resolved(early), 3, "return ")
         text += _assignment(targets, expr)
+    bare = f"{printer.INDENT * 2}return {printer.inline(result)[1:-1]}"
+    if several and len(bare) <= printer.WIDTH:
+        return [*text, bare]
     return text + printer.lines(result, 2, "return ")
 
 
 def _assignment(targets: list[str], expr: Expr) -> list[str]:
     joined = ", ".join(targets)
-    if len(joined) <= MAX_LOCAL:
+    fits = (
+        len(f"{printer.INDENT * 2}{joined} = {printer.inline(expr)}") <= printer.WIDTH
+    )
+    if len(joined) <= MAX_LOCAL or fits:
         return printer.lines(expr, 2, f"{joined} = ")
     *names, closing = printer.lines(tuple(map(Name, targets)), 2, explode=True)
     return names + printer.lines(expr, 2, f"{closing.strip()} = ")
@@ -182,6 +192,8 @@ def _variables(
             opens_block = in_block and at == 0 and "x" in free
             if value not in last_read:
                 name = "_"
+            elif item.role == "check" and last_read.get(item.inputs[0]) == at:
+                name = variables[item.inputs[0]]
             elif free and (brief or opens_block) and len(item.outputs) == 1:
                 name = free[0]
             else:

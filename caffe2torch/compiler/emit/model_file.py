@@ -12,11 +12,22 @@ from caffe2torch.formats.manifest import WEIGHTS_FILE
 _ROWS = "(1, 1, K, 7), rows of image, class, score and corners in 0..1"
 
 _LOAD = '''\
-def load(weights: str | Path | None = None) -> {name}:
-    """The model in {mode} mode, with the weights beside this file or those given."""
-    model = {name}()
-    load_model(model, str(weights or Path(__file__).with_name("{file}")))
-    return model.{mode}()'''
+def load(
+    weights: str | Path | None = None,
+    device: str | torch.device = "cpu",
+    model: {name} | None = None,
+) -> {name}:
+    """The model in {mode} mode, with the weights beside this file or those given.
+
+    Pass a `model` that you have changed to load all that still fits it.
+    """
+    path = str(weights or Path(__file__).with_name("{file}"))
+    if model is None:
+        model = {name}()
+        load_model(model, path)
+    else:
+        load_fitting(model, path)
+    return model.to(device).{mode}()'''
 
 
 def model_source(conversion: Conversion) -> str:
@@ -24,7 +35,10 @@ def model_source(conversion: Conversion) -> str:
     mode = "train" if conversion.options.phase == "train" else "eval"
     head = conversion.objective.head if conversion.objective else None
     definitions = [
-        *map(block_class, tree.blueprints.by_signature.values()),
+        *(
+            block_class(x, tree.blueprints)
+            for x in tree.blueprints.by_signature.values()
+        ),
         model_class(tree, _interface(conversion), head),
         [_LOAD.format(name=tree.root.name, mode=mode, file=WEIGHTS_FILE)],
     ]

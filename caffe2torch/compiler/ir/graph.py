@@ -136,6 +136,9 @@ class Node:
     expression: Expr = None
     weights: Mapping[str, Weight] = field(default_factory=dict)
     fixes_size: bool = False  # the output's height and width ignore the input's
+    resizes: Callable[[Shape], Shape] | None = (
+        None  # to its map's size, from its input's
+    )
     affine: Affine | None = None  # all that it computes under `eval()`
     macs: int = 0  # the multiply-accumulates of its filters, at the declared size
 

@@ -99,7 +99,8 @@ def convolve(
 ) -> Value:
     if not transposed:
         x = _pad_to_fit(layer, x, window)
-    size = (window.spread if transposed else window.positions)(x.shape[2:])
+    resizes = window.spread if transposed else window.positions
+    size = resizes(x.shape[2:])
     kind = "nn.ConvTranspose" if transposed else "nn.Conv"
     stock = 1 <= len(size) <= 3
     kernel, stride, pad, dilation = map(compact, window) if stock else window
@@ -118,7 +119,9 @@ def convolve(
     shape = (x.shape[0], channels, *size)
     role: Role = "conv" if stock else "layer"
     macs = math.prod(x.shape if transposed else shape) * weights["weight"].array[0].size
-    return layer.module(conv, x, shape=shape, role=role, weights=weights, macs=macs)
+    return layer.module(
+        conv, x, shape=shape, role=role, weights=weights, macs=macs, resizes=resizes
+    )
 
 
 def _pad_to_fit(layer: LayerContext, x: Value, window: Window) -> Value:

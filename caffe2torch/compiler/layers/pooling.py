@@ -148,4 +148,7 @@ def pool_tops(
     # ParseNet's rounding can make fewer bins than were asked for, and has no kernel.
     fixed = windows.bins == (1, 1) or windows.pad_up
     role: Role = "pool" if fixed or not windows.bins else "layer"
-    return layer.node([x], shapes, role, part, module=pool, fixes_size=fixed)
+    resizes = None if windows.bins else windows.counts
+    return layer.node(
+        [x], shapes, role, part, module=pool, fixes_size=fixed, resizes=resizes
+    )

@@ -10,7 +10,8 @@ from caffe2torch.compiler.passes.folding import fold_norms
 from caffe2torch.compiler.passes.fusion import fuse_norm_and_scale
 from caffe2torch.compiler.passes.in_place import activate_in_place, add_in_place
 from caffe2torch.compiler.passes.pyramids import convolve_bins_before_resizing
-from caffe2torch.compiler.passes.sizes import check_fixed_sizes, free_pyramids
+from caffe2torch.compiler.passes.size_checks import check_fixed_sizes
+from caffe2torch.compiler.passes.sizes import free_pyramids, resize_to_siblings
 from caffe2torch.compiler.passes.underflow import zero_tiny_filters
 from caffe2torch.options import Options
 
@@ -26,6 +27,7 @@ class Step(NamedTuple):
 PASSES = (
     Step(fuse_norm_and_scale),
     Step(free_pyramids, "any_size"),
+    Step(resize_to_siblings, "any_size"),
     Step(check_fixed_sizes),  # after the pyramids, which then need no check
     Step(fold_norms, "optimize"),
     Step(zero_tiny_filters, "optimize"),  # after folding, which can make them matter

@@ -1,8 +1,9 @@
-"""Places where a net fixes the size of its input."""
+"""`--any-size`: frees the places where a net fixes the size of its input."""
 
 from dataclasses import replace
 
-from caffe2torch.compiler.ir.graph import Graph, Module, Node, Value, module
+from caffe2torch.compiler.ir.graph import Graph, Module, Node, module
+from caffe2torch.compiler.passes.size_checks import joins_maps
 
 _PER_BIN = ("conv", "norm", "scale", "activation", "dropout")
 
@@ -21,10 +22,39 @@ def free_pyramids(graph: Graph) -> Graph:
         if pool.inputs[0].shape[2:] != size:
             continue
         if pool.is_module("nn.AvgPool2d") and (scaled := _scaled_pool(pool)):
-            changes[pool] = [replace(pool, module=scaled)]
+            changes[pool] = [replace(pool, module=scaled, resizes=None)]
         # Any other pool keeps its windows, and gives more bins on a larger map.
-        like = replace(resize, module=module("InterpLike"), fixes_size=False)
+        like = replace(
+            resize, module=module("InterpLike"), fixes_size=False, resizes=None
+        )
         changes[resize] = [replace(like, inputs=(bins, pool.inputs[0]))]
+    return graph.replacing(changes)
+
+
+def resize_to_siblings(graph: Graph) -> Graph:
+    """join(zoom(a), b) becomes join(resize(a, like=b), b).
+
+    Wherever the zoom gives b's size, as Caffe needs, nothing changes.
+    """
+    makers, private = graph.flow.makers, graph.private_values()
+    changes: dict[Node, list[Node]] = {}
+    for join in filter(joins_maps, graph.nodes):
+        zooms = {
+            value: makers[value]
+            for value in join.inputs
+            if value in private
+            and value in makers
+            and makers[value].is_module("Interp")
+        }
+        if zooms and (
+            sibling := next((x for x in join.inputs if x not in zooms), None)
+        ):
+            like = module("InterpLike")
+            changes.update((zoom, []) for zoom in zooms.values())
+            changes[join] = [
+                replace(zoom, module=like, inputs=(*zoom.inputs, sibling), resizes=None)
+                for zoom in zooms.values()
+            ] + [join]
     return graph.replacing(changes)
 
 
@@ -42,67 +72,3 @@ def _scaled_pool(pool: Node) -> Module | None:
     if abut and not pool.arguments["padding"] and tiles == pool.outputs[0].shape[2:]:
         return module("ScaledAvgPool", kernel, size)
     return None
-
-
-def check_fixed_sizes(graph: Graph) -> Graph:
-    """join(x, fixed) becomes join(check(x), fixed), and likewise before a linear layer.
-
-    A check stands where Caffe would stop, so it refuses no size that Caffe takes.
-    """
-    images = [value for value in graph.inputs if len(value.shape) > 2]
-    if not images:
-        return graph
-    input_size = images[0].shape[2:]
-    free = set(graph.inputs)  # the values whose size follows the input's
-    to_check: set[Value] = set()
-    changes: dict[Node, list[Node]] = {}
-    readers, private = graph.flow.readers, graph.private_values()
-    for node in graph.nodes:
-        loose = [value for value in node.inputs if value in free]
-        if loose and len(loose) < len(node.inputs) and _joins_maps(node):
-            to_check.update(loose)
-        elif loose and _flattens_for_linear(node, readers, private):
-            flatten = module("FlattenTo", node.outputs[0].shape[1], input_size)
-            changes[node] = [replace(node, module=flatten)]
-        elif loose and not node.fixes_size:
-            free.update(node.outputs)
-    graph = graph.replacing(changes)
-
-    # A check goes before the value's first reader, and all readers take its result.
-    checked: dict[Value, Value] = {}
-    nodes: list[Node] = []
-    for node in graph.nodes:
-        for value in node.inputs:
-            if value in to_check and value not in checked:
-                checked[value] = Value(value.name, value.shape)
-                check = module("ExpectSize", value.shape[2:], input_size)
-                name = f"check_{value.name}"
-                nodes.append(
-                    Node(name, "check", (value,), (checked[value],), (), check)
-                )
-        nodes.append(
-            replace(node, inputs=tuple(checked.get(v, v) for v in node.inputs))
-        )
-    return replace(graph, nodes=tuple(nodes))
-
-
-def _joins_maps(node: Node) -> bool:
-    size = node.outputs[0].shape[2:]
-    return (
-        node.role in ("add", "product", "concat")
-        and len(size) > 0
-        and all(value.shape[2:] == size for value in node.inputs)
-    )
-
-
-def _flattens_for_linear(
-    node: Node, readers: dict[Value, list[Node]], private: set[Value]
-) -> bool:
-    flat = node.outputs[0]
-    return (
-        node.is_module("nn.Flatten")
-        and node.arguments["start_dim"] == 1
-        and len(flat.shape) == 2
-        and flat in private
-        and readers[flat][0].role == "linear"
-    )

@@ -54,7 +54,10 @@ class Signature:
                 for name, kind in graph.output_kinds().items()
             },
             {top.name: at for at, top in enumerate(tops)},
-            any(node.is_module("ExpectSize", "FlattenTo") for node in graph.nodes),
+            any(
+                node.role == "check" or node.is_module("FlattenTo")
+                for node in graph.nodes
+            ),
         )
 
     @classmethod

@@ -53,8 +53,11 @@ class Blueprints:
         for item in walk(items):  # so a class comes after those that it uses
             if isinstance(item, Group) and item.kind != "stage":
                 alike[item.signature].append(item)
-        for signature, instances in alike.items():
-            self.by_signature[signature] = self._draw(instances, names)
+        named = titles.distinct_titles(list(alike.values()))
+        for (signature, instances), title in zip(alike.items(), named, strict=True):
+            self.by_signature[signature] = self._draw(
+                instances, names.claim(title, "Block")
+            )
 
     def constructor(self, item: Item) -> Module:
         if isinstance(item, Node):
@@ -62,13 +65,13 @@ class Blueprints:
             return item.module
         return self._calls[item]
 
-    def _draw(self, instances: list[Group], names: Namespace) -> Blueprint:
+    def _draw(self, instances: list[Group], name: str) -> Blueprint:
         example = instances[0]
         attributes = titles.attributes(instances)
         children: dict[str, Module] = {}
         columns: defaultdict[str, list[_Use]] = defaultdict(list)
         for at, attribute in enumerate(attributes):
-            if is_module(example.items[at]):
+            if is_module(example.items[at]) and example.kind != "tower":
                 calls = [self.constructor(group.items[at]) for group in instances]
                 children[attribute] = calls[0]
                 for argument, default in calls[0].defaults.items():
@@ -84,8 +87,7 @@ class Blueprints:
                 children[use.attribute] = children[use.attribute].given(**given)
         parameters.sort(key=lambda p: (p.default is not REQUIRED, not is_width(p.name)))
 
-        title, description = titles.title(example)
-        name = names.claim(title, "Block")
+        description = titles.title(example)[1]
         defaults = {p.name: p.default for p in parameters}
         for at, group in enumerate(instances):
             arguments = {p.name: p.values[at] for p in parameters}

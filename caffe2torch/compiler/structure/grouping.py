@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from caffe2torch.compiler.ir.graph import Graph, Node, Value
 from caffe2torch.compiler.structure.groups import (
+    CLASS_COST,
     Connections,
     Group,
     Item,
@@ -21,10 +22,10 @@ from caffe2torch.compiler.structure.groups import (
     walk,
 )
 from caffe2torch.compiler.structure.names import split_common, tokens
+from caffe2torch.compiler.structure.parts import find_heads, find_towers
 
 # A unit's layers, in order. It starts with one of the first two sets.
 UNIT_ROLES = (("conv", "linear"), ("norm",), ("scale",), ("activation",))
-CLASS_COST = 8  # a chain gets a class if that saves at least so many attributes
 MAX_PATH = 5
 MAX_BLOCK = 40  # items; this also keeps the search linear in the size of the net
 
@@ -34,6 +35,8 @@ def find_structure(graph: Graph) -> list[Item]:
     items = _find_units(Connections(graph.nodes, returned))
     items = _find_blocks(Connections(items, returned))
     items = _find_stages(Connections(items, returned))
+    items = find_heads(Connections(items, returned))
+    items = find_towers(Connections(items, returned))
     return _find_paths(Connections(items, returned))
 
 
@@ -260,7 +263,7 @@ def _chains(wiring: Connections) -> Iterator[tuple[Item, ...]]:
     """Plain steps that each feed only the next. One may take a second input."""
 
     def is_plain(item: Item) -> bool:
-        apart = ("block", "stage", "check", "loss", "metric")
+        apart = ("block", "stage", "head", "tower", "check", "loss", "metric")
         simple = is_module(item) or item.role == "reshape"
         return simple and item.role not in apart and len(item.outputs) == 1
 

@@ -8,7 +8,9 @@ from typing import Literal
 from caffe2torch.compiler.ir.graph import Node, Value
 from caffe2torch.net.flow import makers_of, readers_of
 
-Kind = Literal["unit", "branch", "block", "path", "stage", "model"]
+CLASS_COST = 8  # a chain gets a class if that saves at least so many attributes
+
+Kind = Literal["unit", "branch", "block", "path", "stage", "head", "tower", "model"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +35,17 @@ class Group:
             f"{signature(item)}{[number[value] for value in item.inputs]}"
             for item in self.items
         )
-        return f"{self.kind}({' '.join(steps)})"
+        # A tower's class takes no arguments, so those must be equal too.
+        fixed = [x.arguments for x in nodes_in(self)] if self.kind == "tower" else ""
+        return (
+            f"{self.kind}({' '.join(steps)}){fixed}{[number[x] for x in self.outputs]}"
+        )
 
     @cached_property
     def is_chain(self) -> bool:
         """Whether nn.Sequential can run it."""
         feeds = [self.inputs, *(item.outputs for item in self.items)]
-        return all(
+        return len(self.outputs) == 1 and all(
             is_module(item) and len(feed) == 1 and item.inputs == feed
             for item, feed in zip(self.items, feeds, strict=False)
         )
@@ -112,7 +118,7 @@ class Connections:
 
     def merge(self, merged: Group) -> None:
         self.position[merged] = max(map(self.position.pop, merged.items))
-        self.makers[merged.outputs[0]] = merged
+        self.makers.update(dict.fromkeys(merged.outputs, merged))
         for item in merged.items:
             for value in item.inputs:
                 self.readers[value].remove(item)

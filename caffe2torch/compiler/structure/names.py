@@ -78,7 +78,7 @@ def local_names(*reserved: str) -> Namespace:
 
 
 def class_names(library: Library) -> Namespace:
-    return Namespace([*_BUILTINS, *library.names], MAX_LOCAL, separator="")
+    return Namespace([*_BUILTINS, *library.names], MAX_ATTRIBUTE, separator="")
 
 
 def _words(text: str) -> list[str]:
@@ -120,3 +120,13 @@ def split_common(names: Sequence[str]) -> tuple[str, list[str]]:
     first = parts[0]
     shared = f"{text(first[:start])}_{text(first[len(first) - end :])}".strip("_")
     return shared, [text(matches[start : len(matches) - end]) for matches in parts]
+
+
+def without_mark(names: Sequence[str]) -> tuple[str, list[str]]:
+    """The first or last word that most of the names carry, and the names without it."""
+    for end, pattern in ((-1, r"[\W_]+{}$"), (0, r"^{}[\W_]+")):
+        words = Counter(parts[end] for parts in map(tokens, names) if len(parts) > 1)
+        for mark, count in words.most_common(1):
+            if 4 * count > 3 * len(names):
+                return mark, [re.sub(pattern.format(mark), "", name) for name in names]
+    return "", list(names)

@@ -12,8 +12,15 @@ from caffe2torch.compiler.structure.groups import (
     is_module,
     nodes_in,
 )
-from caffe2torch.compiler.structure.names import attribute_names, split_common, tokens
+from caffe2torch.compiler.structure.names import (
+    attribute_names,
+    model_name,
+    split_common,
+    tokens,
+    without_mark,
+)
 
+_ADJECTIVES = {"stride": "Strided", "dilation": "Dilated", "groups": "Grouped"}
 _PLAIN_ROLES = ("conv", "linear", "norm", "scale", "pool", "resize", "check")
 
 
@@ -22,6 +29,12 @@ def noun(item: Item) -> str:
     first = nodes_in(item)[0] if is_group(item, "unit") else item
     if isinstance(first, Node) and first.module:
         return _word(first).lower().removeprefix("leaky")
+    if (
+        isinstance(item, Group)
+        and item.kind == "block"
+        and title(item)[0] == "PyramidPooling"
+    ):
+        return "pyramid"
     return item.role
 
 
@@ -33,6 +46,12 @@ def title(group: Group) -> tuple[str, str]:
     plain = group.kind == "path" or (group.kind == "block" and roles[-1] == "reshape")
     if group.kind == "unit" or (plain and len(nodes) < 4):
         return "".join(map(_word, nodes)), ""
+    if group.kind == "tower":
+        return "Tower", "One of the model's parallel backbones."
+    if group.kind == "head":
+        if "resize" in roles or "Deconv" in map(_word, nodes):
+            return "RefinementHead", "Enlarges one map, and refines it with another."
+        return "FusionHead", "Joins two maps."
     if group.kind == "path":
         return "Head" if roles[-1] in ("conv", "linear") else "Chain", ""
     if (roles[0], roles[-1]) == ("pool", "resize"):
@@ -65,6 +84,38 @@ def title(group: Group) -> tuple[str, str]:
     if join.role == "add" and sum(is_group(i, "branch") for i in group.items) > 2:
         return "BranchSum", "Parallel paths, summed."
     return "Block", "Paths that part at the input and join again."
+
+
+def distinct_titles(classes: Sequence[Sequence[Group]]) -> list[str]:
+    """Of classes with one title the plainest keeps it. The rest say how they differ."""
+    titles = [title(instances[0])[0] for instances in classes]
+    features, taken = list(map(_features, classes)), set(titles)
+    order = sorted(
+        range(len(classes)), key=lambda at: (len(features[at]), -len(classes[at]))
+    )
+    plain = {titles[at]: at for at in reversed(order)}
+    for at in (at for at in order if plain[titles[at]] != at):
+        name, usual = titles[at], features[plain[titles[at]]]
+        wishes = [f"{x}{name}" for x in features[at] if x not in usual]
+        own = model_name(classes[at][0].name)  # else only its place sets it apart
+        wishes.append(own if name in own else own + name)
+        titles[at] = next((x for x in wishes if x not in taken), name)
+        taken.add(titles[at])
+    return titles
+
+
+def _features(instances: Sequence[Group]) -> list[str]:
+    """Words that hold for every instance of a class, the most telling first."""
+    if instances[0].kind == "tower":  # those are known by their layers' names
+        return []
+    each = [nodes_in(instance) for instance in instances]
+    adjectives = (
+        word
+        for argument, word in _ADJECTIVES.items()
+        if all(any(x.arguments.get(argument) not in (None, 1) for x in y) for y in each)
+    )
+    words = (_word(node) for node in each[0] if node.module and node.role != "conv")
+    return list(dict.fromkeys([*adjectives, *words]))
 
 
 def _word(node: Node) -> str:
@@ -109,6 +160,8 @@ def attributes(instances: Sequence[Group]) -> list[str]:
         commonest, count = leftovers.most_common(1)[0]
         if 2 * count > len(instances):
             wanted = list(commonest)
+    elif instances[0].kind == "tower":
+        wanted = without_mark([item.name for item in items])[1]
     unnamed = [noun(i) for i, name in zip(items, wanted, strict=True) if not name]
     totals, seen = Counter(unnamed), Counter[str]()
     names, found = attribute_names(), []
