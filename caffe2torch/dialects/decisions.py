@@ -58,6 +58,8 @@ class Dialect:
         """What a topic means in this net, or in one layer of it."""
         if topic not in self.topics or self.topics[topic].plugged:
             return STOCK
+        if layer and layer not in self.net.flow.order:  # one of an added head
+            return STOCK
         if (topic, layer) not in self._layers:
             meaning, reason = self._decide(topic, layer)
             label = self.topics[topic].origin if meaning == STOCK else meaning

@@ -127,6 +127,6 @@ def without_mark(names: Sequence[str]) -> tuple[str, list[str]]:
     for end, pattern in ((-1, r"[\W_]+{}$"), (0, r"^{}[\W_]+")):
         words = Counter(parts[end] for parts in map(tokens, names) if len(parts) > 1)
         for mark, count in words.most_common(1):
-            if 4 * count > 3 * len(names):
+            if 4 * count >= 3 * len(names):
                 return mark, [re.sub(pattern.format(mark), "", name) for name in names]
     return "", list(names)
