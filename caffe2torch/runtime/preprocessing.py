@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,30 @@ def resize_smoothly(planes: Tensor, axis: int, new: int, cubic: bool) -> Tensor:
     keys = np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, (1 - d) * (2 - d) ** 2 / 2)
     weights = keys * (d < 2) if cubic else (1 - d).clip(0)
     taps = np.minimum(taps % (2 * old), (-1 - taps) % (2 * old))
+    return blend_lines(planes, axis, taps, weights)
+
+
+def resize_by_spline(planes: Tensor, axis: int, new: int) -> Tensor:
+    """One axis of SciPy's cubic `zoom`, which keeps the corners and mirrors at them."""
+    last = planes.shape[axis] - 1
+    centres = np.linspace(0, last, new)
+    taps = np.floor(centres) + np.arange(-11, 13)[:, None]
+    # The B-spline, after the filter that makes it pass through every pixel.
+    shifts = np.arange(-14, 15)[:, None, None]
+    d = abs(taps - centres - shifts)
+    spline = (2 - d).clip(0) ** 3 - 4 * (1 - d).clip(0) ** 3
+    weights = (spline * (3**0.5 - 2) ** abs(shifts)).sum(0)
+    period = max(2 * last, 1)
+    return blend_lines(planes, axis, np.minimum(taps % period, -taps % period), weights)
+
+
+def blend_lines(
+    planes: Tensor, axis: int, taps: NDArray[Any], weights: NDArray[Any]
+) -> Tensor:
+    """Each new line is the weighted mean of the lines in its column of `taps`."""
     lines = planes.movedim(axis, 0).contiguous()
     shares = lines.new_tensor(weights / weights.sum(0))[..., None, None]
-    total = lines.new_zeros(new, *lines.shape[1:])
+    total = lines.new_zeros(taps.shape[1], *lines.shape[1:])
     for at, share in zip(taps.astype(int), shares, strict=True):
         total.addcmul_(lines[at], share)
     return total.movedim(0, axis)
@@ -63,13 +84,16 @@ class Preprocessing:
         fit: How the image gets that size. "stretch" resizes it. "crop" resizes it
             to `frame` and takes the centre. "within" keeps its shape and shrinks
             it to fit. "pad" does so too, and fills up with the mean.
+            "letterbox" does so with black on all sides.
             "windows" covers it with a batch of overlapping parts.
         frame: The height and width from which "crop" cuts.
         base: For "windows", the long side first becomes `base * zoom + 1`.
         fewest: For "windows", spread as few as cover the image, not 2/3 apart.
-        resampling: "bilinear" or "bicubic".
+        resampling: "bilinear", "bicubic" or "spline".
         antialias: Smooth while shrinking, as MATLAB does and OpenCV does not.
         rounded: The resized image is in whole numbers of 0..255, as a file's is.
+        pyramid: For each further input of the net, its share of `size`. The call
+            `model(*preprocess.inputs(image))` gives them all.
     """
 
     mean: ArrayLike = 0.0
@@ -84,6 +108,7 @@ class Preprocessing:
     resampling: str = "bilinear"
     antialias: bool = False
     rounded: bool = True
+    pyramid: tuple[float, ...] = ()
 
     def __call__(self, image: ArrayLike, zoom: float = 1.0) -> Tensor:
         """N x C x H x W, where N is 1 or the number of windows."""
@@ -93,12 +118,24 @@ class Preprocessing:
         if self.fit == "crop":
             top, left = (size[0] - height) // 2, (size[1] - width) // 2
             x = x[:, top : top + height, left : left + width]
+        if self.fit == "letterbox":
+            rows, columns = height - size[0], width - size[1]
+            x = F.pad(x, [(n + up) // 2 for n in (columns, rows) for up in (0, 1)])
+            size = height, width
         x = self.normalize(x)
         x = F.pad(x, (0, max(width - size[1], 0), 0, max(height - size[0], 0)))
         if self.fit != "windows":
             return x[None].contiguous()
         parts = [x[:, rows, columns] for rows, columns in self.windows(*x.shape[1:])]
         return torch.stack(parts).contiguous()
+
+    def inputs(self, image: ArrayLike) -> list[Tensor]:
+        """The net's input, and then those of the pyramid."""
+        found = [self(image)]
+        for share in self.pyramid:
+            height, width = (math.ceil(n * share) for n in found[0].shape[2:])
+            found.append(replace(self, size=(height, width))(image))
+        return found
 
     def pixels(self, image: ArrayLike, zoom: float = 1.0) -> Tensor:
         """C x H x W in 0..255 and in BGR order, resized."""
@@ -125,9 +162,13 @@ class Preprocessing:
 
         Overlaps are averaged and the padding is cut off. `resize` does the rest.
         """
-        if self.fit not in ("pad", "windows") or not self.size:
+        if self.fit not in ("pad", "letterbox", "windows") or not self.size:
             return next(iter(maps))
         height, width = self.scaled_size(height, width, zoom)
+        if self.fit == "letterbox":
+            top, left = (self.size[0] - height) // 2, (self.size[1] - width) // 2
+            whole = self.resize(next(iter(maps)), self.size)
+            return whole[:, top : top + height, left : left + width]
         padded = max(height, self.size[0]), max(width, self.size[1])
         total = count = torch.empty(0)
         for (rows, columns), part in zip(self.windows(*padded), maps, strict=True):
@@ -141,6 +182,9 @@ class Preprocessing:
     def resize(self, planes: Tensor, size: tuple[int, int]) -> Tensor:
         if planes.shape[1:] == size:
             return planes
+        if self.resampling == "spline":
+            planes = resize_by_spline(planes, 1, size[0])
+            return resize_by_spline(planes, 2, size[1]).contiguous()
         cubic = self.resampling == "bicubic"
         shrinks = size[0] < planes.shape[1] or size[1] < planes.shape[2]
         if self.antialias and (cubic or shrinks):

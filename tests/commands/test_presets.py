@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import zoom
 
 from caffe2torch.compiler.preprocessing.presets import PRESETS
 from support import import_file
@@ -91,6 +92,37 @@ def salnet(net, image):
     return levels / levels.max()
 
 
+def at_400(*blobs):
+    def script(net, image):
+        found = net(imresize(image, (400, 400)) - CAFFE)
+        return imresize(np.mean([found[x][..., 0] for x in blobs], 0), image.shape)
+
+    return script
+
+
+def salicon(net, image):
+    def zoomed(x, size):  # SciPy mirrored in every mode then
+        factors, planes = np.divide(size[:2], x.shape[:2]), x.transpose(2, 0, 1)
+        return np.dstack([zoom(plane, factors, mode="mirror") for plane in planes])
+
+    x = (image - VGG) / 255
+    found = net(zoomed(x, (1200, 1600)), zoomed(x, (600, 800)))["saliency_map_out"]
+    return zoomed(stretched(found), image.shape)[..., 0]
+
+
+def cedn(net, image):
+    height, width, _ = image.shape
+    top, left = (512 - height) // 2, (512 - width) // 2
+    margins = top, 512 - height - top, left, 512 - width - left
+    found = net(cv2.copyMakeBorder(image, *margins, cv2.BORDER_CONSTANT, 0) - VGG)
+    return found["probmap"][top : -margins[1], left : -margins[3], 0]
+
+
+def deepskeleton(net, image):
+    background = net(image - CAFFE)["fuse-out"][..., 0]
+    return stretched(1 - background / background.max())  # by SciPy's imsave
+
+
 def averaged(x, side, starts, predict):
     """The mean of the windows that cover each pixel. Their rows are all of `x`'s."""
     sums, counts = np.zeros((*x.shape[:2], 3)), np.zeros((*x.shape[:2], 1))
@@ -146,6 +178,7 @@ def icnet(net, image):
 SIDE = 200  # of the test net's declared input, and so of PSPNet's windows
 DSS = ["sigmoid-dsn3", "sigmoid-dsn4", "sigmoid-dsn5", "sigmoid-fuse"]
 RADF = ["sigmoid-dsn1", "sigmoid-dsn1a", "sigmoid-fuse"]
+DSC = ["sigmoid-global", "sigmoid-fuse"]
 SMALL, WIDE = (23, 31), (24, 640)
 # The last layer, the blobs, the script, and the images' sizes if not SMALL and WIDE.
 SCRIPTS = {
@@ -172,6 +205,13 @@ SCRIPTS = {
     "ras": ("Sigmoid", ["sigmoid-score1"], at_own_size(["sigmoid-score1"], stretched)),
     "hed": ("Sigmoid", DSS[::-1], at_own_size(["sigmoid-fuse"], lambda x: x)),
     "rcf": ("Sigmoid", DSS[::-1], at_own_size(["sigmoid-fuse"], lambda x: 1 - x)),
+    "doobnet": ("Sigmoid", ["sigmoid_edge"], at_own_size(["sigmoid_edge"], abs)),
+    "osvos": ("Sigmoid", ["sigmoid-fuse"], at_own_size(["sigmoid-fuse"], abs)),
+    "sacnet": ("Sigmoid", ["sigmoid2", "sigmoid3"], at_400("sigmoid2")),
+    "dsc": ("Sigmoid", [*DSC, "sigmoid-dsn1"], at_400(*DSC)),
+    "salicon": ("Sigmoid", ["saliency_map_out"], salicon, SMALL),
+    "cedn": ("Sigmoid", ["probmap"], cedn, SMALL),
+    "deepskeleton": ("Softmax", ["fuse-out", "dsn5-out"], deepskeleton),
     "dva": ("Sigmoid", ["final_attentionmap", "attentionmap1"], dva),
     "rsdnet": (1, ["predicted_saliency_mask_interp"], rsdnet, SMALL),
     "salnet": (1, ["deconv1"], salnet),
@@ -189,11 +229,19 @@ def net_text(end, blobs, gain):
     """A convolution for each blob. `end` is a last layer, or else its channels."""
     text = declare("data", 1, 3, SIDE, SIDE)
     text += layer("Power", "x", "data", fields=f"power_param {{ scale: {gain} }}")
+    source = "x"
+    if "saliency_map_out" in blobs:  # SALICON's two inputs
+        text += declare("coarse", 1, 3, SIDE // 2, SIDE // 2)
+        text += layer("InterpAdvance", "large", "coarse", "x")
+        text += layer("Eltwise", "both", "x", "large")
+        source = "both"
     for at, blob in enumerate(blobs):
         if isinstance(end, int):
             text += conv(blob, "x", end, 3)
         else:
-            text += conv(f"c{at}", "x", 1 + (end == "Softmax"), 3)
+            text += conv(
+                f"c{at}", source, 5 if "-out" in blob else 1 + (end == "Softmax"), 3
+            )
             text += layer(end, blob, f"c{at}")
     return text
 
@@ -201,13 +249,14 @@ def net_text(end, blobs, gain):
 @pytest.mark.parametrize("name", PRESETS)
 def test_a_preset_does_what_its_script_does(nets, tmp_path, name):
     end, blobs, script, *sizes = SCRIPTS[name]
-    gain = {"rsdnet": 2, "salnet": 1}.get(name, 0.02)
+    gain = {"rsdnet": 2, "salnet": 1, "salicon": 1}.get(name, 0.02)
     folder = nets.convert(net_text(end, blobs, gain), preset=name)
     model = import_file(folder / "model.py").load()
 
-    def net(x):
+    def net(*inputs):
+        planes = (x.transpose(2, 0, 1)[None].copy() for x in inputs)
         with torch.no_grad():
-            found = model(torch.tensor(x.transpose(2, 0, 1)[None].copy()).float())
+            found = model(*(torch.tensor(x).float() for x in planes))
         found = found if isinstance(found, dict) else {blobs[0]: found}
         return {blob: y[0].permute(1, 2, 0).numpy() for blob, y in found.items()}
 

@@ -30,4 +30,4 @@ def imresize(x, size, kernel=cubic):
                 )
         matrix /= matrix.sum(1, keepdims=True)
         x = np.moveaxis(np.tensordot(matrix, x, (1, axis)), 0, axis)
-    return x.round() if whole else x
+    return x.round().clip(0, 255) if whole else x

@@ -29,8 +29,11 @@ class Engine:
         fitting = _ROOM.get(self.device.type, _ROOM["cuda"]) // x[0, 0].numel()
         return self.batch_size or max(1, min(fitting, MOST_BATCH))
 
-    def each(self, x: Tensor) -> Iterator[Blobs]:
+    def each(self, x: Tensor, *further: Tensor) -> Iterator[Blobs]:
         """For each sample, the outputs that it would have alone."""
+        if further:
+            yield from map(self._forward, *(one[:, None] for one in (x, *further)))
+            return
         room = min(self.room_for(x), len(x))
         if room > 1 and self.takes_batches is None:
             self.takes_batches = self._keeps_samples_apart(x[:1])
@@ -43,8 +46,9 @@ class Engine:
                 yield {name: blob[at : at + 1] for name, blob in blobs.items()}
 
     @torch.no_grad()
-    def _forward(self, batch: Tensor) -> Blobs:
-        result = self.model(*[batch.to(self.device)] * len(self.signature.inputs))
+    def _forward(self, *batches: Tensor) -> Blobs:
+        inputs = [batch.to(self.device) for batch in batches]
+        result = self.model(*inputs * (len(self.signature.inputs) // len(inputs)))
         if isinstance(result, Tensor):
             return {next(iter(self.signature.outputs)): result}
         return {name: result[name] for name in self.signature.outputs}

@@ -50,9 +50,13 @@ def grayscale_maps(
     """K x H x W in 0..1. K is 1, unless each class has a map of its own."""
     low, high = preprocessing.levels or (0, 1)
     planes = (p if preprocessing.multi_label else p[-1:] for p in scales)
+    if preprocessing.foreground:
+        planes = (1 - p[:1] for p in scales)
     clipped = (((p - low) / (high - low)).clamp(0, 1) for p in planes)
     if preprocessing.stretch == "max-first":
         clipped = (_stretched(p, 0) for p in clipped)
+    if preprocessing.stretch == "min-max-first":
+        clipped = (_stretched(p, p.min()) for p in clipped)
     back = Preprocessing(**preprocessing.back) if preprocessing.back else steps
     x = torch.stack([back.resize(p, size) for p in clipped]).mean(0)
     if preprocessing.blur:  # OpenCV's 5x5 Gaussian

@@ -34,9 +34,8 @@ class Plan:
     @property
     def task(self) -> Task | None:
         task = self.outputs[0].task if self.outputs else None
-        return (
-            "map" if task == "segmentation" and self.preprocessing.multi_label else task
-        )
+        as_map = self.preprocessing.multi_label or self.preprocessing.foreground
+        return "map" if task == "segmentation" and as_map else task
 
     @property
     def is_dense(self) -> bool:
@@ -71,7 +70,10 @@ def make_plan(request: Request) -> Plan:
             f"give wrong results that look right.\n{HOW_TO_TELL}; --mean 0 means plain "
             "BGR in 0..255. `convert` takes the same options, and keeps them."
         )
-    _check_inputs(signature, preprocessing.every_input or request.every_input)
+    if preprocessing.pyramid:
+        _check_pyramid(signature, 1 + len(preprocessing.pyramid))
+    else:
+        _check_inputs(signature, preprocessing.every_input or request.every_input)
     if request.outputs:
         preprocessing = replace(preprocessing, outputs=tuple(request.outputs))
     outputs = (
@@ -90,6 +92,14 @@ def make_plan(request: Request) -> Plan:
     )
     _check_request(plan)
     return plan
+
+
+def _check_pyramid(signature: Signature, levels: int) -> None:
+    if not len(signature.images) == len(signature.inputs) == levels:
+        raise ConversionError(
+            f"That preset gives an image at {levels} sizes, but the model takes "
+            f"{listing(signature.inputs)}. Check --preset."
+        )
 
 
 def _check_inputs(signature: Signature, every_input: bool) -> None:
@@ -129,7 +139,7 @@ def _check_request(plan: Plan) -> None:
         raise ConversionError(
             f"--overlay shows maps and boxes, but {gives}. Leave it out."
         )
-    if preprocessing.fit in ("pad", "windows") and not plan.is_dense:
+    if preprocessing.fit in ("pad", "letterbox", "windows") and not plan.is_dense:
         raise ConversionError(
             f"That preset is for maps, but {gives}. Give --mean instead."
         )

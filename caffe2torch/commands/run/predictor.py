@@ -25,6 +25,7 @@ class Prepared(NamedTuple):
     job: ImageJob
     pixels: Pixels
     views: list[Tensor]  # the net's inputs at each of --scales
+    further: list[Tensor]  # its other inputs, if it takes a pyramid
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,17 @@ class Predictor:
     def _prepare(self, job: ImageJob) -> Prepared | Outcome:
         try:
             pixels = read_image(job.image)
-            views = [self.plan.steps(pixels, zoom) for zoom in self.plan.request.scales]
+            steps, further = self.plan.steps, list[Tensor]()
+            if self.plan.preprocessing.pyramid:
+                first, *further = steps.inputs(pixels)
+                views = [first]
+            else:
+                views = [steps(pixels, zoom) for zoom in self.plan.request.scales]
             if self.plan.preprocessing.mirror:
                 views = [torch.stack([x, x.flip(-1)], 1).flatten(0, 1) for x in views]
         except Exception as error:  # noqa: BLE001, for preprocess.py is the user's code
             return _failure(job, error)
-        return Prepared(job, pixels, views)
+        return Prepared(job, pixels, views, further)
 
     def _predictions(
         self, items: Iterable[Prepared | Outcome]
@@ -71,7 +77,8 @@ class Predictor:
     def _predict(self, group: list[Prepared]) -> list[Prediction] | list[Outcome]:
         try:
             stream = self.engine.each(
-                torch.cat([x for one in group for x in one.views])
+                torch.cat([x for one in group for x in one.views]),
+                *map(torch.cat, zip(*(one.further for one in group), strict=True)),
             )
             return [self._collect(one, stream) for one in group]
         except Exception as error:  # noqa: BLE001, for model.py is the user's code

@@ -27,6 +27,7 @@ class Steps:
     resampling: str = "bilinear"
     antialias: bool = False
     rounded: bool = True
+    pyramid: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +39,11 @@ class PreprocessingSpec(Steps):
     every_output: bool = False
     mirror: bool = False  # add the logits of the mirrored input
     multi_label: bool = False  # each channel is a map of its own
+    foreground: bool = False  # the map is all classes but the first
     levels: tuple[float, float] | None = None  # the values of black and white
     back: dict[str, Any] | None = None  # how maps are resized, if not as the image is
     blur: bool = False
-    stretch: str | None = None  # "min-max", "max", or "max-first": before resizing
+    stretch: str | None = None  # "min-max" or "max"; with "-first", before resizing
     inverted: bool = False  # saved with black for 1
 
     @classmethod
@@ -102,5 +104,7 @@ class PreprocessingSpec(Steps):
             "crop": f"the central {size} of {frame}" if self.frame else stretched,
             "within": f"fitted into {size}",
             "pad": f"padded to {size}",
+            "letterbox": f"centred on black in {size}",
             "windows": f"{'mirrored ' * self.mirror}windows of {size}",
         }[self.fit]
+        yield from (f"and again at {share:g} of that" for share in self.pyramid)
