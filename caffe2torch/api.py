@@ -49,7 +49,7 @@ def write_model(
 ) -> Conversion:
     """`convert`, for callers that go on to describe what was converted."""
     chosen = Options.for_solver(**options) if solver else Options(**options)
-    if spec := read_solver(solver) if solver else None:
+    if spec := read_solver(solver, chosen.defines) if solver else None:
         chosen = in_state(chosen, spec.fields.train_state)
     conversion = prepare(prototxt, weights, chosen)
     write_conversion(conversion, folder, force, spec)
@@ -74,8 +74,8 @@ def load_solver(
     `step(batches)` makes one update. The result also has the `model`, `criterion`,
     `optimizer` and `scheduler`. Without weights, the net starts from its fillers.
     """
-    spec = read_solver(solver_prototxt)
     chosen = _for_tensors(Options.for_solver(**options))
+    spec = read_solver(solver_prototxt, chosen.defines)
     registry = registry_with(chosen.plugins)
     net = spec.train_net().read(chosen, registry.traits)
     conversion = prepare_training(net, weights or spec.weights(), chosen, registry)

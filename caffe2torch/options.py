@@ -1,6 +1,7 @@
 """What a user can ask of a conversion."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
@@ -80,6 +81,7 @@ class Options(ImageOptions):
         level: The level for those rules, in place of the prototxt's.
         plugins: Python files that add layer types.
         set_blobs: A layer's blobs by its name: an array or an npy file, or a list.
+        defines: Values by name for a template's placeholders, such as `$WIDTH`.
         flat: Keep one attribute a layer, with no block classes or stages.
         any_size: Rewrite pooling pyramids to follow the input's size.
         optimize: Rewrite the model for speed, at the price of training.
@@ -98,6 +100,7 @@ class Options(ImageOptions):
     level: int | None = None
     plugins: Sequence[str | PathLike[str]] = ()
     set_blobs: Mapping[str, Any] = field(default_factory=dict)
+    defines: Mapping[str, str | int | float] = field(default_factory=dict)
     flat: bool = False
     any_size: bool = False
     optimize: bool = False
@@ -118,6 +121,17 @@ class Options(ImageOptions):
         for name in ("outputs", "stages", "plugins"):
             if isinstance(one := getattr(self, name), str | PathLike):
                 raise ConversionError(f"{name} takes a list, such as [{str(one)!r}].")
+        if not isinstance(self.defines, Mapping):
+            raise ConversionError(
+                "defines takes values by name, such as {'WIDTH': 64}."
+            )
+        for name, value in self.defines.items():
+            if not re.fullmatch(r"\w+", str(name)):
+                raise ConversionError(
+                    f"--define takes a bare name, such as WIDTH, not {name!r}."
+                )
+            if not isinstance(value, str | Real | PathLike) or "\n" in str(value):
+                raise ConversionError(f"{name} needs a number, or one line of text.")
         if not isinstance(self.losses, Mapping):
             raise ConversionError("losses takes weights by name, such as {'iou': 1}.")
         if not isinstance(self.set_blobs, Mapping):
@@ -162,6 +176,7 @@ class Options(ImageOptions):
             **{name: x for name, x in vars(self).items() if name not in others},
             "outputs": list(self.outputs or ()),
             "input_shapes": {k: list(map(int, shapes[k])) for k in sorted(shapes)},
+            "defines": {k: str(self.defines[k]) for k in sorted(self.defines)},
             "losses": dict(self.losses),
             "stages": list(self.stages),
             "plugins": [Path(plugin).name for plugin in self.plugins],

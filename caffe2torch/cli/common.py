@@ -23,6 +23,13 @@ def _shapes(_: object, __: object, texts: tuple[str, ...]) -> dict[str, list[int
     return shapes
 
 
+def _defines(_: object, __: object, texts: tuple[str, ...]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise click.BadParameter(f"{text!r} is not of the form WIDTH=512")
+    return {name: value for name, _, value in (x.partition("=") for x in texts)}
+
+
 def _losses(_: object, __: object, texts: tuple[str, ...]) -> dict[str, float]:
     pairs = (part.partition("=") for text in texts for part in text.split(","))
     return {name: click.FLOAT(weight or 1) for name, _, weight in pairs}
@@ -66,6 +73,14 @@ training_options = adding(
         "--init-missing",
         is_flag=True,
         help="Start layers that have no saved weights from the prototxt's fillers.",
+    ),
+    click.option(
+        "--define",
+        "defines",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_defines,
+        help="Fill in a template's placeholder, such as $WIDTH. Repeatable.",
     ),
     click.option(
         "--stage",

@@ -9,6 +9,8 @@ from pathlib import Path
 from caffe2torch.compiler.emit.printer import string
 from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.errors import dimensions, listing, printable
+from caffe2torch.formats.prototxt import decode
+from caffe2torch.formats.templates import placeholders
 from caffe2torch.net.declared_shapes import hints
 
 
@@ -60,6 +62,10 @@ def _notes(conversion: Conversion) -> Iterator[tuple[str, str]]:
     left_out = (layer.key for layer in saved.counts if layer.key not in used)
     if unused := listing([*(x for x in saved.unused if x not in used), *left_out]):
         yield "unused", f"the saved {unused}"
+    if defines := conversion.options.defines:
+        names = placeholders(decode(net.file.data))
+        if spare_names := listing(name for name in defines if name not in names):
+            yield "unused", f"--define {spare_names}: the net has no such placeholder"
     for layer in (layer for layer in net.layers if not layer.traits.known):
         named = f"{layer.key!r}, of the unknown type {layer.kind!r}"
         if layer.is_input:

@@ -1,12 +1,12 @@
 """Fast and Faster R-CNN. The number of proposals is nominal: the most that are kept."""
 
 import math
-import re
 
 from caffe2torch.compiler.ir.expressions import Index
 from caffe2torch.compiler.layers.geometry import per_axis
 from caffe2torch.compiler.layers.losses import check_counts, loss_top, normalization
 from caffe2torch.compiler.layers.numbers import positive, shortest
+from caffe2torch.compiler.layers.python_settings import feat_stride, python_settings
 from caffe2torch.plugin import (
     LOSS,
     LayerContext,
@@ -35,14 +35,6 @@ PROPOSER = Traits(
 MODULES = ("rpn.proposal_layer", "lib.rpn.proposal_layer", "proposal_layer")
 # Its default configuration: how many boxes are kept before and after suppression.
 LIMITS = {"test": (6000, 300), "train": (12000, 2000)}
-# One entry of a YAML mapping, whose value is a number or a list in either style.
-NUMBER = r"(?:0|[1-9]\d{0,8})(?:\.\d*)?(?![\d.])"
-SETTING = re.compile(
-    rf"""(['"]?)(?P<key>\w+)\1\s*:\s*(?:!!python/(?:tuple|list)\s*)?
-    (?P<value>{NUMBER}|\[\s*(?:{NUMBER}\s*(?:,\s*|(?=\])))+\]|(?:-\s+{NUMBER}\s*)+)
-    [\s,]*""",
-    re.VERBOSE | re.ASCII,
-)
 
 
 @converts(*(f"{name}.ProposalLayer" for name in MODULES), traits=PROPOSER)
@@ -50,9 +42,7 @@ def python_proposal(
     layer: LayerContext, scores: Value, deltas: Value, im_info: Value
 ) -> list[Value]:
     """Faster R-CNN's proposals, with py-faster-rcnn's default configuration."""
-    settings = _settings(layer)
-    if len(settings.get("feat_stride", ())) != 1:
-        raise layer.error("needs one number for 'feat_stride' in its param_str.")
+    settings = python_settings(layer, "feat_stride", "scales", "ratios")
     shapes = []
     for ratio in settings.get("ratios", (0.5, 1, 2)):
         width = round(math.sqrt(256 / ratio))
@@ -62,7 +52,7 @@ def python_proposal(
         "Proposal",
         tuple(shapes),
         settings.get("scales", (8, 16, 32)),
-        settings["feat_stride"][0],
+        feat_stride(layer, settings),
         top_k=top_k,
         keep_top_k=keep_top_k,
     )
@@ -99,30 +89,6 @@ def proposal_tops(
     inputs = (scores, deltas, im_info)
     tops = layer.node(inputs, [(count, 5), (count,)], module=propose)
     return list(tops[: len(layer.source.tops)])
-
-
-def _settings(layer: LayerContext) -> dict[str, tuple[float, ...]]:
-    """The numbers in `param_str`, read as the part of YAML that such layers use."""
-    text = re.sub("#.*", "", layer.fields.python_param.param_str).strip()
-    if text.startswith("{") and text.endswith("}"):
-        text = text[1:-1].strip()
-    settings, at = {}, 0
-    while at < len(text):
-        entry = SETTING.match(text, at)
-        found = re.findall(NUMBER, entry["value"]) if entry else []
-        numbers = tuple(float(n) if "." in n else int(n) for n in found)
-        if not entry or min(numbers) < 1e-6:
-            raise layer.error(
-                f"has a param_str that cannot be read from {text[at : at + 40]!r}. "
-                "Give positive numbers or lists of them: 'scales': [8, 16, 32]."
-            )
-        if entry["key"] not in ("feat_stride", "scales", "ratios"):
-            raise layer.error(
-                f"sets {entry['key']!r} in its param_str, which py-faster-rcnn's class "
-                "does not read. Remove it if it does not affect the result."
-            )
-        settings[entry["key"]], at = numbers, entry.end()
-    return settings
 
 
 @converts("ROIPooling", traits=Traits(discrete=True, bottoms={1: "rois"}))

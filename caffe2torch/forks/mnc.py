@@ -1,9 +1,9 @@
 """MNC, the cascade for instance segmentation, with its default configuration."""
 
 import math
-import re
 
 from caffe2torch.compiler.layers.numbers import positive
+from caffe2torch.compiler.layers.python_settings import feat_stride, python_settings
 from caffe2torch.forks.faster_rcnn import PROPOSER, pooled_regions, proposal_tops
 from caffe2torch.forks.pspnet import spatial_product
 from caffe2torch.plugin import (
@@ -28,6 +28,7 @@ layer_type(
     "pylayer.proposal_target_layer.ProposalTargetLayer",
     refusal="it samples training targets at random. Convert the test prototxt",
 )
+_TRAINING_SETTINGS = ("gradient_scale", "use_clip", "clip_base")
 
 
 @converts("MaskPooling", traits=ALIGNED)
@@ -61,19 +62,16 @@ def proposal(
     layer: LayerContext, scores: Value, deltas: Value, im_info: Value
 ) -> list[Value]:
     """Faster R-CNN's proposals, in the test phase."""
-    text = _test_settings(layer)
-    if not (
-        stride := re.search(r"\bfeat_stride\W*:\s*([1-9]\d{0,8})\s*(,|}|$|\n)", text)
-    ):
-        raise layer.error("needs a whole number for 'feat_stride' in its param_str.")
-    propose = module("Proposal", *_ANCHORS, int(stride[1]))
+    _test_phase_only(layer)
+    settings = python_settings(layer, "feat_stride", harmless=_TRAINING_SETTINGS)
+    propose = module("Proposal", *_ANCHORS, feat_stride(layer, settings))
     return proposal_tops(layer, propose, scores, deltas, im_info, info_size=3)[:1]
 
 
 @converts("pylayer.mask_layer.MaskLayer", traits=MOVES)
 def mask_layer(layer: LayerContext, x: Value, *targets: Value) -> Value:
     """Lays each region's mask out as a square, in the test phase."""
-    _test_settings(layer)
+    _test_phase_only(layer)
     each = (1, _MASK_SIDE, _MASK_SIDE)
     if math.prod(x.shape[1:]) != math.prod(each):
         raise layer.error(
@@ -101,7 +99,7 @@ def stage_bridge(
     *targets: Value,
 ) -> Value:
     """Moves each region by the offsets of its best class, in the test phase."""
-    _test_settings(layer)
+    _test_phase_only(layer)
     layer.expect_rank(scores, 2)
     count, classes = scores.shape
     for x, shape in ((rois, (count, 5)), (deltas, (count, 4 * classes))):
@@ -112,11 +110,11 @@ def stage_bridge(
     return layer.module(module("StageBridge"), rois, deltas, scores, im_info)
 
 
-def _test_settings(layer: LayerContext) -> str:
-    """A Python layer's `param_str`, most of which only training reads."""
+def _test_phase_only(layer: LayerContext) -> None:
+    """Most of what a `param_str` sets is read only in training."""
     if layer.source.phase == "train":
         raise layer.error(
             "has a train phase that makes targets, which is not supported. Convert the "
             "test prototxt."
         )
-    return re.sub("#.*", "", layer.fields.python_param.param_str)
+    layer.fields.python_param.ignore("param_str")

@@ -15,14 +15,11 @@ from caffe2torch.formats.files import SourceFile
 from caffe2torch.formats.legacy import V1_TYPES, modern_type
 from caffe2torch.formats.message import Message
 from caffe2torch.formats.recognition import recognise, wrong_file
+from caffe2torch.formats.templates import PLACEHOLDER, Defines, filled, placeholders
 
 MAX_BYTES = 32 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000
-# What people leave in a template: ${NAME}, $NAME, {height}, {{ n }}, %d, @N@ or <N>.
-PLACEHOLDER = re.compile(
-    r"\$[{(]?\w+[})]?|\{\{? ?\w+ ?\}?\}|%(\(\w+\))?[sdf]|@\w+@|<\w+>", re.ASCII
-)
 
 _CLOSERS = {"{": "}", "<": ">"}
 _QUOTES = ('"', "'")
@@ -35,7 +32,9 @@ _TOKEN = re.compile(
 )
 
 
-def read_prototxt(file: SourceFile, message_name: str) -> Message:
+def read_prototxt(
+    file: SourceFile, message_name: str, defines: Defines | None = None
+) -> Message:
     """Parse a text file as the schema's message of that name."""
     if not (kind := recognise(file)).is_text:
         raise wrong_file(file, kind, "the prototxt")
@@ -45,7 +44,7 @@ def read_prototxt(file: SourceFile, message_name: str) -> Message:
             "Keep weights in a caffemodel."
         )
     root = Message(schema.descriptor(message_name), line=1)
-    _Parser(file).fields(root, closer="", depth=0)
+    _Parser(file, defines or {}).fields(root, closer="", depth=0)
     return root
 
 
@@ -55,9 +54,9 @@ def decode(raw: bytes | memoryview) -> str:
 
 
 class _Parser:
-    def __init__(self, file: SourceFile) -> None:
+    def __init__(self, file: SourceFile, defines: Defines) -> None:
         self.file = file
-        self.text = str(file.data, "utf-8-sig", "backslashreplace")
+        self.text = filled(str(file.data, "utf-8-sig", "backslashreplace"), defines)
         self.matches = _TOKEN.finditer(self.text)
         self.token, self.line, self.start, self.values_read = "", 1, 0, 0
         if len(self.text) > MAX_VALUES:  # a quick count, to refuse before parsing
@@ -95,12 +94,18 @@ class _Parser:
         near = PLACEHOLDER.finditer(self.text, max(self.start - 80, 0), self.start + 80)
         for match in near:
             if match.start() <= self.start < match.end():
-                return self.error(
-                    f"{match[0]} is a placeholder, so this file is a template. Replace "
-                    "each with its value, as the model's own scripts do."
-                )
+                return self.unfilled(match)
         found = repr(self.token[:40]) if self.token else "the file's end"
         return self.error(f"expected {what}, found {found}.{hint}")
+
+    def unfilled(self, match: re.Match[str]) -> ConversionError:
+        remedy = "Replace each with its value, as the model's own scripts do."
+        if match.lastindex:
+            missing = ", ".join(placeholders(self.text)[:50])
+            remedy = f"Give --define NAME=VALUE for each of these: {missing}."
+        return self.error(
+            f"{match[0]} is a placeholder, so this file is a template. {remedy}"
+        )
 
     def fields(self, message: Message, closer: str, depth: int) -> None:
         while self.token != closer:

@@ -72,7 +72,9 @@ class Net:
 
 
 def read_net(file: SourceFile, options: Options, table: TraitsTable) -> Net:
-    net = build_net(read_prototxt(file, "NetParameter"), file, options, table)
+    net = build_net(
+        read_prototxt(file, "NetParameter", options.defines), file, options, table
+    )
     return replace(net, is_whole_file=True)
 
 

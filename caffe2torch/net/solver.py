@@ -11,6 +11,7 @@ from caffe2torch.errors import ConversionError, did_you_mean, printable
 from caffe2torch.formats.files import AnyPath, SourceFile, locate, open_file
 from caffe2torch.formats.message import Message
 from caffe2torch.formats.prototxt import read_prototxt
+from caffe2torch.formats.templates import Defines
 from caffe2torch.net.net import Net, build_net, read_net
 from caffe2torch.net.traits import TraitsTable
 from caffe2torch.options import Options
@@ -116,9 +117,9 @@ class SolverSpec:
         return _error(self.file, self.fields, field, cause)
 
 
-def read_solver(path: AnyPath) -> SolverSpec:
+def read_solver(path: AnyPath, defines: Defines | None = None) -> SolverSpec:
     file = open_file(path)
-    spec = SolverSpec(file, read_prototxt(file, "SolverParameter"))
+    spec = SolverSpec(file, read_prototxt(file, "SolverParameter", defines))
     p = spec.fields
     if p.has("layer") or p.has("layers"):
         raise ConversionError(

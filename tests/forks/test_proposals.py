@@ -86,8 +86,12 @@ def test_a_batch_is_refused_when_it_runs():
     [
         ("Python", python(""), "one number for 'feat_stride'"),
         ("Python", python("feat_stride: [8, 16]"), "one number for 'feat_stride'"),
-        ("Python", python("feat_stride: 2 ** 4"), "cannot be read from '** 4'"),
-        ("Python", python("feat_stride: 016"), "cannot be read"),
+        (
+            "Python",
+            python("feat_stride: 2 ** 4"),
+            "cannot be read: 'feat_stride' is '2 ** 4'",
+        ),
+        ("Python", python("a: &a [1]\nscales: *a"), "it has an alias"),
         ("Python", python("feat_stride: !!python/name:math.pi"), "cannot be read"),
         ("Python", python("feat_stride: 16\nratios: [0]"), "cannot be read"),
         ("Python", python("feat_stride: 16\nshifts: 2"), "sets 'shifts'"),

@@ -35,7 +35,7 @@ class Job:
 
 
 def plan_job(solver: Path, options: Options, settings: Settings) -> Job:
-    spec = read_solver(solver)
+    spec = read_solver(solver, options.defines)
     if settings.max_iter:
         spec = replace(spec, fields=spec.fields.copy())
         spec.fields.entries["max_iter"] = [Entry(settings.max_iter, 0)]

@@ -7,7 +7,7 @@ from itertools import islice
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.formats.arrays import Array
 from caffe2torch.formats.caffemodel import unpadded
-from caffe2torch.formats.prototxt import PLACEHOLDER
+from caffe2torch.formats.templates import PLACEHOLDER
 from caffe2torch.net.layer import Layer
 from caffe2torch.net.weights import BlobsOf, SavedWeights
 
@@ -44,7 +44,7 @@ def _reasons(
                 "the rest."
             )
         elif PLACEHOLDER.search(layer.name):
-            yield f"{layer.name!r} has a template's placeholder in it. Fill that in."
+            yield f"{layer.name!r} has a placeholder in it. Fill that with --define."
         elif alike := spare[_shapes(blobs_of(layer))]:
             yield (
                 f"{layer.name!r} has the shapes of the saved {alike.pop()!r}. If they "

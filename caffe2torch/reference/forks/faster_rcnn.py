@@ -1,11 +1,12 @@
 """Fast and Faster R-CNN. The number of proposals is nominal: the most that are kept."""
 
 import math
-import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from caffe2torch.formats.param_str import read_param_str
 from caffe2torch.reference.context import Array, Context, Message, computes
 from caffe2torch.reference.layers.boxes import corners, falling, suppress
 from caffe2torch.reference.layers.losses import as_rows, divisor
@@ -21,23 +22,18 @@ Ends = tuple[f32, f32]
     "proposal_layer.ProposalLayer",
 )
 def python_proposal(layer: Context, *bottoms: Array) -> list[Array]:
-    settings = {}
-    text = re.sub(r"#.*|!!\w+/\w+", "", layer.fields.python_param.param_str)
-    for key, values in re.findall(r"([a-z_]+)([^a-z_]*)", text):
-        settings[key] = [float(number) for number in re.findall(r"[\d.]+", values)]
+    settings = read_param_str(layer.fields.python_param.param_str)
     return proposals(layer, settings, *bottoms)
 
 
-def proposals(
-    layer: Context, given: dict[str, list[float]], *bottoms: Array
-) -> list[Array]:
+def proposals(layer: Context, given: dict[str, Any], *bottoms: Array) -> list[Array]:
     scores, deltas, im_info = bottoms
     settings = {"ratios": [0.5, 1, 2], "scales": [8.0, 16, 32], **given}
     widths = np.round(np.sqrt(256 / np.array(settings["ratios"])))
     heights = np.round(widths * settings["ratios"])
     sides = [np.outer(side, settings["scales"]).ravel() for side in (widths, heights)]
     info = im_info.ravel()
-    boxes = moved_anchors(sides, 16, settings["feat_stride"][0], deltas, info)
+    boxes = moved_anchors(sides, 16, np.ravel(settings["feat_stride"])[0], deltas, info)
     large = (boxes[:, 2:] - boxes[:, :2] + 1).min(1) >= 16 * info[2]
     before, after = (12000, 2000) if layer.source.phase == "train" else (6000, 300)
     rois, best = best_boxes(boxes[large], foreground(scores)[large], before, 0.7, after)

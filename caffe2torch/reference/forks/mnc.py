@@ -1,9 +1,8 @@
 """MNC, the cascade for instance segmentation."""
 
-import re
-
 import numpy as np
 
+from caffe2torch.formats.param_str import read_param_str
 from caffe2torch.reference.context import Array, Context, computes
 from caffe2torch.reference.forks.faster_rcnn import (
     f32,
@@ -49,8 +48,7 @@ def roi_warping(layer: Context, x: Array, rois: Array) -> Array:
 
 @computes("pylayer.proposal_layer.ProposalLayer")
 def proposal(layer: Context, *bottoms: Array) -> list[Array]:
-    text = re.sub("#.*", "", layer.fields.python_param.param_str)
-    stride = float(re.findall(r"\bfeat_stride\D*(\d+)", text)[0])
+    stride = read_param_str(layer.fields.python_param.param_str)["feat_stride"]
     return proposals(layer, {"feat_stride": [stride]}, *bottoms)
 
 
