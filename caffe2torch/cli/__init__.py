@@ -8,6 +8,7 @@ from caffe2torch.cli.convert import convert
 from caffe2torch.cli.evaluate import evaluate
 from caffe2torch.cli.export import export
 from caffe2torch.cli.inspect import inspect
+from caffe2torch.cli.python import python
 from caffe2torch.cli.run import run
 from caffe2torch.cli.train import train
 from caffe2torch.cli.verify import verify
@@ -24,7 +25,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[convert, evaluate, export, inspect, run, train, verify],
+    commands=[convert, evaluate, export, inspect, python, run, train, verify],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="caffe2torch")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from caffe2torch.formats.arrays import Shape
+from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.formats.caffemodel import LEGACY_AXES, SavedLayer
 from caffe2torch.formats.schema import message_class
 
@@ -28,9 +28,13 @@ def write_layers(
                 head = message_class("V1LayerParameter")(name=layer.name)
             parts = [head.SerializeToString()]
             for blob in layer.blobs:
-                values = _field(_DATA, [np.asarray(blob, "<f4").tobytes()])
-                parts += _field(blobs_tag, [_shape(blob.shape, legacy), *values])
+                parts += blob_field(blobs_tag, blob, legacy)
             file.writelines(_field(layer_tag, parts))
+
+
+def blob_field(tag: bytes, blob: Array, legacy: bool = False) -> list[bytes]:
+    values = _field(_DATA, [np.asarray(blob, "<f4").tobytes()])
+    return _field(tag, [_shape(blob.shape, legacy), *values])
 
 
 def _shape(shape: Shape, legacy: bool) -> bytes:

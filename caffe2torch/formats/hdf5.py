@@ -1,5 +1,9 @@
 """Weights that Caffe saved as HDF5: `data/LAYER/0`, `data/LAYER/1` and so on."""
 
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +18,42 @@ _MOST_INFLATION = 100  # how many times its size a compressed file may unpack to
 
 
 def read_hdf5(file: SourceFile) -> list[SavedLayer]:
+    with _reading(file) as (reader, root):
+        return reader.layers(root)
+
+
+def read_hdf5_state(file: SourceFile) -> tuple[int, str, list[Array]]:
+    """A solverstate's iteration, the name of its caffemodel, and its history."""
+    with _reading(file) as (reader, root):
+        return reader.state(root)
+
+
+def write_hdf5(entries: Mapping[str, Any], path: Path) -> None:
+    """Each key is a path in the file, such as `data/conv1/0`. None makes a group."""
+    with _h5py("The output").File(path, "w") as root:
+        for key, value in entries.items():
+            if value is None:
+                root.require_group(key)
+            else:
+                root[key] = value
+
+
+def _h5py(file: object) -> Any:
     try:
         import h5py  # type: ignore[import-untyped]
     except ImportError:
         raise ConversionError(
             f"{file} is in HDF5, which needs h5py. Run: pip install h5py"
         ) from None
+    return h5py
+
+
+@contextmanager
+def _reading(file: SourceFile) -> Iterator[tuple["_Reader", Any]]:
+    h5py = _h5py(file)
     try:
         with h5py.File(file.path, "r") as root:
-            return _Reader(h5py, file).layers(root)
+            yield _Reader(h5py, file), root
     except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
         raise ConversionError(
             f"{file} is a truncated or damaged HDF5 file ({error}). Download or copy "
@@ -50,6 +81,20 @@ class _Reader:
             blobs = [self.array(found[position]) for position in sorted(found)]
             layers.append(SavedLayer(name, blobs=blobs, positions=sorted(found)))
         return layers
+
+    def state(self, root: Any) -> tuple[int, str, list[Array]]:
+        history = self.children(root, self.h5py.Group).get("history")
+        if history is None:
+            raise wrong_file(self.file, Kind.HDF5, "a solverstate")
+        own, blobs = (self.children(x, self.h5py.Dataset) for x in (root, history))
+        arrays = [self.array(blobs[str(at)]) for at in range(len(blobs))]
+        name = self.text(own["learned_net"])
+        return int(self.array(own["iter"]).item()), name, arrays
+
+    def text(self, dataset: Any) -> str:
+        if dataset.dtype.kind != "S" or dataset.id.get_offset() is None:
+            raise ValueError(f"{dataset.name} is not a text in this file")
+        return os.fsdecode(dataset[()].item())
 
     def children(self, group: Any, kind: type) -> dict[str, Any]:
         """Links, which may lead to other files, are not followed."""

@@ -1,5 +1,7 @@
 """The text of `solver.py`."""
 
+from typing import Any
+
 from caffe2torch.compiler.emit import printer
 from caffe2torch.compiler.emit.source import source_file
 from caffe2torch.compiler.ir.expressions import Name, call
@@ -19,7 +21,7 @@ def make_solver(model: nn.Module, criterion: nn.Module) -> Solver:
 def solver_source(conversion: Conversion, spec: SolverSpec) -> str:
     conversion.require_criterion()
     p, rule = spec.fields, f"Caffe{spec.rule}"
-    settings = spec.changed((*RULES[spec.rule], *_EVERY_RULE))
+    settings = optimizer_settings(spec, spec.rule)
     optimizer = call(rule, Name("groups"), lr=p.base_lr, **settings)
     schedule = spec.changed(POLICIES[p.lr_policy])
     scheduler = call("CaffeLR", Name("optimizer"), p.lr_policy, **schedule)
@@ -48,6 +50,10 @@ def solver_source(conversion: Conversion, spec: SolverSpec) -> str:
         f"{printer.INDENT}{spec.file.path.name} {spec.file.sha256}",
     ]
     return source_file(description, definitions)
+
+
+def optimizer_settings(spec: SolverSpec, rule: str) -> dict[str, Any]:
+    return spec.changed((*RULES[rule], *_EVERY_RULE))
 
 
 def _multipliers(tree: Tree) -> dict[str, tuple[float, ...]]:
