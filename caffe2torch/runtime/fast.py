@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from caffe2torch.runtime.layers.normalization import LRN
+from caffe2torch.runtime.layers.precision import widened
+
 
 class InferenceModel(nn.Module):
     """A model whose rewritten weights would not train as the original's do."""
@@ -105,7 +108,7 @@ class FastConv2d(nn.Module):
         def powers(count: int) -> Tensor:
             rows = [[point**n for n in range(count)] for point in points]
             at_infinity = [0] * (count - 1) + [1]
-            return torch.tensor([*rows, at_infinity], dtype=torch.float64)
+            return torch.tensor([*rows, at_infinity], dtype=torch.float64, device="cpu")
 
         # Not being buffers, these stay float32 on the CPU wherever the model goes.
         weight = self.weight.detach().cpu().float()
@@ -215,14 +218,15 @@ class PyramidConv2d(FastConv2d):
         return padded.unfold(1, size, self.dilation).flatten(0, 1).T
 
 
-class FastLRN(nn.LocalResponseNorm):
+class FastLRN(LRN):
     """The same values, from whole-tensor steps that suit channels-last memory."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        x, reach = input.permute(0, 2, 3, 1), self.size // 2
+    def forward(self, x: Tensor) -> Tensor:
+        dtype, reach = x.dtype, self.size // 2
+        x = widened(x).permute(0, 2, 3, 1)
         first, *rest = F.pad(x * x, (reach, reach)).unfold(3, x.shape[3], 1).unbind(3)
         energy = sum(rest, first).mul(self.alpha / self.size).add_(self.k)
-        return (x * energy.log_().mul_(-self.beta).exp_()).permute(0, 3, 1, 2)
+        return (x * energy.log_().mul_(-self.beta).exp_()).permute(0, 3, 1, 2).to(dtype)
 
 
 class FastMish(nn.Module):

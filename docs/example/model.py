@@ -209,6 +209,9 @@ class MiniPspnetSaliency(nn.Module):
 
     Output:
         prob: (N, 2, 97, 97), probabilities
+
+    On recent GPUs PyTorch convolves in TF32, which keeps about three digits. For
+    Caffe's float32, set `torch.backends.cudnn.allow_tf32 = False`.
     """
 
     input_names = ("data",)

@@ -10,6 +10,10 @@ from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.formats.manifest import WEIGHTS_FILE
 
 _ROWS = "(1, 1, K, 7), rows of image, class, score and corners in 0..1"
+_TF32 = (
+    "On recent GPUs PyTorch convolves in TF32, which keeps about three digits. For "
+    "Caffe's float32, set `torch.backends.cudnn.allow_tf32 = False`."
+)
 
 _LOAD = '''\
 def load(
@@ -69,6 +73,9 @@ def _interface(conversion: Conversion) -> Iterator[str]:
             _ROWS if kind == BOXES else f"{_shape(graph.outputs[name], graph)}, {kind}"
         )
         yield f"{INDENT}{name}: {held}"
+    if any(node.role == "conv" for node in graph.nodes):
+        yield ""
+        yield _TF32
 
 
 def _shape(value: Value, graph: Graph) -> str:

@@ -9,7 +9,7 @@ from caffe2torch.net.traits import ALIGNED
 
 @converts("LRN", traits=ALIGNED)
 def lrn(layer: LayerContext, x: Value) -> Value:
-    """`nn.LocalResponseNorm` across channels, or the runtime's within one."""
+    """`LRN` across channels, or `SpatialLRN` within one."""
     p = layer.fields.lrn_param
     layer.expect_rank(x, 4)
     if p.local_size % 2 == 0:
@@ -17,7 +17,7 @@ def lrn(layer: LayerContext, x: Value) -> Value:
     if p.norm_region == "WITHIN_CHANNEL":
         p.ignore("k")
         return layer.module(module("SpatialLRN", p.local_size, p.alpha, p.beta), x)
-    norm = module("nn.LocalResponseNorm", p.local_size, p.alpha, p.beta, p.k)
+    norm = module("LRN", p.local_size, p.alpha, p.beta, p.k)
     return layer.module(norm, x)
 
 

@@ -41,7 +41,7 @@ def _faster(node: Node) -> Node:
     if node.is_module("nn.Conv2d"):
         fast = module("FastConv2d", **{**arguments, "tile": _tile(node)})
         return _laid_out(node, fast, lambda w: w.transpose(0, 2, 3, 1))
-    if node.is_module("nn.LocalResponseNorm") and arguments["k"] > 0:
+    if node.is_module("LRN") and arguments["k"] > 0:
         return replace(node, module=module("FastLRN", **arguments))
     if node.is_module("nn.Mish"):
         return replace(node, module=module("FastMish"))

@@ -23,7 +23,7 @@ def enclosing_simplices(features: Tensor) -> tuple[Tensor, Tensor]:
     """The d + 1 lattice points around each row of d features, and their weights."""
     d = features.shape[1]
     size = d + 1
-    spread = float(torch.tensor(size * math.sqrt(2 / 3)))  # rounded as in Caffe
+    spread = float(torch.tensor(size * math.sqrt(2 / 3), device="cpu"))  # in float32
     columns, total = [], torch.zeros_like(features[:, 0])
     for j in range(d, 0, -1):  # onto the plane where d + 1 coordinates sum to 0
         scaled = features[:, j - 1] * (spread / math.sqrt(j * (j + 1)))

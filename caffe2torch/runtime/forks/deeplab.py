@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from caffe2torch.runtime.layers.labels import checked_labels, counted_labels
 from caffe2torch.runtime.layers.normalization import SummingBatchNorm
+from caffe2torch.runtime.layers.precision import widened
 from caffe2torch.runtime.losses import scores_by_class, softmax_loss
 
 
@@ -69,7 +70,8 @@ class AdaptingBatchNorm(SummingBatchNorm):
             return super().forward(x)
         mean = self.running_mean.clone()
         rows = x.detach().transpose(0, 1).flatten(1)
-        variance, count = (rows - mean[:, None]).square().mean(dim=1), rows.shape[1]
+        squares, count = widened(rows - mean[:, None]).square(), rows.shape[1]
+        variance = squares.mean(dim=1).to(mean.dtype)
         if self.training:
             self.track(mean, variance * (count / max(count - 1, 1)), count)
         return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)

@@ -1,14 +1,15 @@
 """NormFace."""
 
-import torch
 from torch import Tensor, nn
+
+from caffe2torch.runtime.layers.precision import widened
 
 
 def pixel_lengths(x: Tensor, order: int) -> Tensor:
     """The L1 or L2 norm over the channels, kept away from zero."""
-    if order == 1:
-        return x.abs().sum(dim=1, keepdim=True) + 1e-6
-    return torch.sqrt(x.square().sum(dim=1, keepdim=True) + 1e-6)
+    powers = widened(x).abs() if order == 1 else widened(x).square()
+    total = powers.sum(dim=1, keepdim=True) + 1e-6
+    return (total if order == 1 else total.sqrt()).to(x.dtype)
 
 
 class UnitLength(nn.Module):

@@ -11,6 +11,7 @@ from caffe2torch.runtime.layers.boxes import (
     tile_boxes,
 )
 from caffe2torch.runtime.layers.linear import align
+from caffe2torch.runtime.layers.precision import widened
 from caffe2torch.runtime.layers.shapes import best_first
 from caffe2torch.runtime.layers.suppression import non_max_suppression, survivors
 
@@ -39,7 +40,8 @@ class L2Norm(nn.Module):
 
     def unit(self, x: Tensor) -> Tensor:
         dims = tuple(range(1, x.dim())) if self.across_spatial else 1
-        return x * torch.rsqrt(x.square().sum(dims, keepdim=True) + self.eps)
+        squares = widened(x).square().sum(dims, keepdim=True)
+        return (x * torch.rsqrt(squares + self.eps)).to(x.dtype)
 
 
 class PriorGrid(nn.Module):

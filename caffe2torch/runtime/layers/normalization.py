@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from caffe2torch.runtime.layers.precision import widened
+
 
 class FrozenStatsNorm(nn.Module):
     """Batch norm that always uses its stored statistics, under `train()` too."""
@@ -120,8 +122,24 @@ class MeanVarianceNorm(nn.Module):
         self.variance, self.eps = variance, eps
 
     def forward(self, x: Tensor) -> Tensor:
-        std, mean = torch.std_mean(x, self.dims, correction=0, keepdim=True)
-        return (x - mean) / (std + self.eps) if self.variance else x - mean
+        std, mean = torch.std_mean(widened(x), self.dims, correction=0, keepdim=True)
+        return ((x - mean) / (std + self.eps) if self.variance else x - mean).to(
+            x.dtype
+        )
+
+
+class LRN(nn.Module):
+    """`nn.LocalResponseNorm`, but right in half precision too."""
+
+    def __init__(
+        self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+    ) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = F.local_response_norm(widened(x), self.size, self.alpha, self.beta, self.k)
+        return y.to(x.dtype)
 
 
 class SpatialLRN(nn.Module):
@@ -132,5 +150,5 @@ class SpatialLRN(nn.Module):
         self.size, self.alpha, self.beta = size, alpha, beta
 
     def forward(self, x: Tensor) -> Tensor:
-        energy = F.avg_pool2d(x * x, self.size, stride=1, padding=self.size // 2)
-        return x * (1 + self.alpha * energy).pow(-self.beta)
+        energy = F.avg_pool2d(widened(x).square(), self.size, 1, self.size // 2)
+        return (x * (1 + self.alpha * energy).pow(-self.beta)).to(x.dtype)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from caffe2torch.runtime.layers.convolution import pad_axes
+from caffe2torch.runtime.layers.precision import widened
 
 Sides = tuple[int, ...]
 
@@ -85,8 +86,10 @@ class AvgPool(PaddedPool):
 
     def forward(self, x: Tensor) -> Tensor:
         kernels, strides, pads = self.windows(x)
-        pool = F.avg_pool2d if x.dim() == 4 else F.avg_pool3d
-        y: Tensor = pool(self.fit(x), kernels, strides)
+        if x.dim() == 4:
+            y = F.avg_pool2d(self.fit(x), kernels, strides)
+        else:  # which on a CPU lacks half precision
+            y = F.avg_pool3d(widened(self.fit(x)), kernels, strides).to(x.dtype)
         for axis, kernel in enumerate(kernels):
             starts = torch.arange(y.shape[2 + axis], device=x.device) * strides[axis]
             room = (x.shape[2 + axis] + 2 * pads[axis] - starts).clamp(max=kernel)
@@ -107,13 +110,15 @@ class StochasticPool(PaddedPool):
     def forward(self, x: Tensor) -> Tensor:
         kernel, stride, _ = self.windows(x)
         x = self.fit(x).unfold(2, kernel[0], stride[0]).unfold(3, kernel[1], stride[1])
-        values = x.flatten(4)
+        values = widened(x).flatten(4)
         total = values.sum(-1)
         if not self.draws():
             positive = total > 0
-            return values.square().sum(-1) * positive / total.where(positive, 1)
+            mean = values.square().sum(-1) * positive / total.where(positive, 1)
+            return mean.to(x.dtype)
         reached = values.cumsum(-1) >= (total * torch.rand_like(total))[..., None]
-        return values.gather(-1, reached.byte().argmax(-1, keepdim=True))[..., 0]
+        drawn = reached.byte().argmax(-1, keepdim=True)
+        return values.gather(-1, drawn)[..., 0].to(x.dtype)
 
 
 class WeightedPool(StochasticPool):
