@@ -1,5 +1,6 @@
 """The one exception that every refusal raises, and text that is safe to show."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -21,6 +22,35 @@ def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
     by_lower_case = {option.lower(): option for option in known}
     near = get_close_matches(name.lower()[:80], by_lower_case, 1, likeness)
     return f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""
+
+
+def if_misspelt(name: str, known: Iterable[str]) -> str:
+    """The same for types and fields, where a name that is only alike is another thing.
+
+    `strid` is a slip for `stride`. `stride_d`, `CReLU` and `Resample` are forks' own.
+    """
+    words = _words(name[:80])
+
+    def is_slip(typed: str, meant: str) -> bool:
+        """One letter is missing, extra, wrong or moved, but not the first."""
+        if len(meant) < 3 or typed[0] != meant[0] or not (typed + meant).isalpha():
+            return typed == meant
+        return not _cuts(typed).isdisjoint(_cuts(meant))
+
+    def is_meant(option: str) -> bool:
+        own = _words(option) if len(words) > 1 else ["".join(_words(option))]
+        alike = len(own) == len(words) and all(map(is_slip, words, own))
+        return alike or "".join(own) == "".join(words)
+
+    return did_you_mean(name, filter(is_meant, known))
+
+
+def _cuts(word: str) -> set[str]:
+    return {word[:at] + word[at + 1 :] for at in range(len(word) + 1)}
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+[a-z]*|[a-z]+|\d+", name)]
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

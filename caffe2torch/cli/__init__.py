@@ -1,5 +1,7 @@
 """The command line: one file a command. Each imports what it needs when it runs."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -12,10 +14,24 @@ from caffe2torch.cli.python import python
 from caffe2torch.cli.run import run
 from caffe2torch.cli.train import train
 from caffe2torch.cli.verify import verify
-from caffe2torch.errors import ConversionError
+from caffe2torch.errors import ConversionError, printable
 
 
 class _Group(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # its encoding may lack a letter
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().main(*args, **options)
+        except OSError as error:  # such as a full device as the standard output
+            where = f"{printable(error.filename)}: " if error.filename else ""
+            cause = where + printable(error.strerror or error)
+        except MemoryError:
+            cause = "Out of memory"
+        sys.stdout = io.StringIO()  # or Python would try to flush it again, and fail
+        sys.exit(f"Error: {cause}.")
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -10,10 +10,12 @@ from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from threading import Thread
+from typing import IO
 
 from caffe2torch.errors import ConversionError, printable
 
 AnyPath = str | PathLike[str]
+Readable = AnyPath | bytes | bytearray | memoryview | IO[bytes] | IO[str]
 _WORTH_A_THREAD = 4 << 20  # bytes
 
 
@@ -53,7 +55,38 @@ class SourceFile:
         return self._digest.result()
 
 
+class MemoryFile(SourceFile):
+    """Content that stands in for a path."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def as_path(given: Readable, what: str) -> AnyPath:
+    """A path as it is. Bytes or an open file become something that passes for one."""
+    if isinstance(given, str | PathLike):
+        return given
+    name = getattr(given, "name", None)  # the files that a net names are beside it
+    try:
+        content = given.read() if hasattr(given, "read") else given
+        data = (
+            content.encode() if isinstance(content, str) else bytes(memoryview(content))
+        )
+    except (OSError, TypeError, ValueError) as error:
+        raise ConversionError(
+            f"Cannot read the {what}: {error}. Give a path, bytes, or a file that is "
+            "open in binary mode."
+        ) from None
+    if not data:
+        raise ConversionError(f"The {what} given is empty, or was read to its end.")
+    return MemoryFile(
+        Path(name if isinstance(name, str) else f"<{what}>"), memoryview(data)
+    )
+
+
 def open_file(path: AnyPath) -> SourceFile:
+    if isinstance(path, MemoryFile):
+        return path
     path = Path(path)
     shown = printable(path)
     try:

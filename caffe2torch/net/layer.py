@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from caffe2torch.errors import ConversionError, did_you_mean
+from caffe2torch.errors import ConversionError, if_misspelt
 from caffe2torch.formats import schema
 from caffe2torch.formats.files import SourceFile, locate, open_file
 from caffe2torch.formats.message import Message
@@ -83,7 +83,7 @@ class Layer:
     def misspelling(self) -> str:
         """A sentence on the first unknown field that is near a known one, if any."""
         for message, name in islice(self.fields.unknown_fields(), 8):
-            if hint := did_you_mean(name, message.descriptor.fields_by_name, 0.85):
+            if hint := if_misspelt(name, message.descriptor.fields_by_name):
                 line = message.entries[name][0].line
                 return f"\nOn line {line} it sets the unknown field {name!r}.{hint}"
         return ""

@@ -44,6 +44,7 @@ class SavedWeights:
         self.net, self.source, self.file = net, source, source.file
         self.blobs: dict[Slot, Array] = {}
         self.counts: dict[Layer, int] = {}
+        self.types: dict[Layer, str] = {}  # as they were saved; old files have none
         self.unmatched: list[SavedLayer] = []
         self.last_layer = ""  # in the file
         self.has_raw_blobs = False  # only NVCaffe writes those
@@ -82,7 +83,7 @@ class SavedWeights:
             with np.errstate(all="ignore"):  # infinities are refused later
                 own = self.blobs[layer.key, index] = blob.astype("<f4", copy=False)
             self.blobs[stated_slot(layer, index)] = own
-        self.counts[layer] = positions[-1] + 1
+        self.counts[layer], self.types[layer] = positions[-1] + 1, saved.type
         if saved.positions:  # HDF5 leaves a shared blob out of all but its owner
             while isinstance(stated_slot(layer, self.counts[layer]), str):
                 self.counts[layer] += 1

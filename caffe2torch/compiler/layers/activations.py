@@ -22,6 +22,12 @@ def prelu(layer: LayerContext, x: Value) -> Value:
     p = layer.fields.prelu_param
     channels = x.shape[layer.axis(1, x)]
     count = 1 if p.channel_shared else channels
+    saved = [blob.size for blob in layer.supply.saved.of(layer.source)]
+    if saved == [1] and count > 1:
+        raise layer.error(
+            f"has {count} channels, but one saved slope. Set `channel_shared: true` in "
+            "its prelu_param."
+        )
     weights = {"weight": layer.weight([count], p.get("filler"), fill=0.25)}
     rectifier = module("nn.PReLU", count)
     return layer.module(rectifier, x, role="activation", weights=weights)

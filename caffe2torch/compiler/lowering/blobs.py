@@ -121,7 +121,8 @@ class BlobSupply:
         elif kind != "constant" or layer not in self.fixed:
             self._lacking[layer] = None
             self.fixed.pop(layer, None)
-        self._filled += math.prod(shape)
+        if self.init_missing or layer not in self._lacking:  # or it is one value
+            self._filled += math.prod(shape)
         if self._filled > MAX_FILLED:
             raise layer.error(
                 f"has no saved weights for its blob of {dimensions(shape)}, and "
@@ -200,6 +201,11 @@ class BlobSupply:
             return (
                 "Its name is repeated, and Caffe loads every saved copy into the first "
                 "layer of a name. Rename the layers, and save the weights again."
+            )
+        if (saved_as := self.saved.types.get(layer)) and saved_as != layer.type:
+            return (
+                f"They were saved from a {saved_as} layer, so the type was changed "
+                f"since. Give it the type {saved_as} again, with that type's fields."
             )
         return (
             "Use the prototxt that came with these weights, or rename the layer to "

@@ -7,7 +7,7 @@ from functools import lru_cache
 from caffe2torch.compiler.ir.graph import Value
 from caffe2torch.compiler.lowering.context import LayerContext
 from caffe2torch.compiler.lowering.registry import Converter
-from caffe2torch.errors import ConversionError, did_you_mean
+from caffe2torch.errors import ConversionError, if_misspelt
 from caffe2torch.formats import schema
 from caffe2torch.formats.fork_fields import FIRST_FORK_NUMBER
 from caffe2torch.formats.message import Message
@@ -56,10 +56,13 @@ def dropped_fields(layer: Layer) -> Iterator[ConversionError]:
 
 
 def field_error(layer: Layer, message: Message, name: str) -> ConversionError:
+    remedy = (
+        " A fork's field may change the result, so the layer needs a --plugin that "
+        "reads it."
+    )
     if message.field(name):
-        cause = f"sets {name!r}, which is not supported for this layer."
+        cause = f"sets {name!r}, which is not supported for this layer.{remedy}"
     else:
         known = message.descriptor.fields_by_name if message.descriptor else ()
-        cause = f"sets the unknown field {name!r}.{did_you_mean(name, known)}"
-    remedy = "Remove it if it does not affect the result."
-    return layer.error(f"{cause} {remedy}", message.entries[name][0].line)
+        cause = f"sets the unknown field {name!r}.{if_misspelt(name, known) or remedy}"
+    return layer.error(cause, message.entries[name][0].line)

@@ -3,7 +3,7 @@
 from caffe2torch.compiler.lowering.registry import Registry
 from caffe2torch.compiler.lowering.skeleton import skeleton
 from caffe2torch.compiler.lowering.sources import Sources
-from caffe2torch.errors import ConversionError, did_you_mean
+from caffe2torch.errors import ConversionError, if_misspelt
 from caffe2torch.net.layer import Layer
 
 MOST_TYPES, MOST_SKELETONS = 50, 3  # in one message
@@ -36,7 +36,9 @@ def first_of_unknown_types(sources: Sources) -> list[Layer]:
 def type_error(layer: Layer, registry: Registry) -> ConversionError:
     if layer.kind in registry.refusals:
         return layer.error(f"is not supported: {registry.refusals[layer.kind]}.")
-    hint = did_you_mean(layer.kind, registry.converters)
+    # Parameters that no known type has show that this is another layer, not a slip.
+    is_foreign = any(not layer.fields.field(name) for name in layer.fields.entries)
+    hint = "" if is_foreign else if_misspelt(layer.kind, registry.converters)
     if layer.type == "Python":
         return layer.error(f"is of the unknown Python class {layer.kind!r}.{hint}")
     return layer.error(f"is of an unknown type.{hint}")
