@@ -41,6 +41,9 @@ class Comparison:
 
     def running_totals(self) -> Iterator[list[Tally]]:
         """After each mask, each folder's tally so far."""
+        # Once glibc has seen a block this large, it keeps freed memory for the next map
+        # instead of returning it to the system, which would take a fifth of the time.
+        np.empty(16 << 20, np.uint8)
         totals: list[Tally] = [{} for _ in self.maps]
         for tallies in map_ahead(self._tallies, self.masks, _THREADS):
             yield (totals := list(map(added, totals, tallies)))

@@ -40,7 +40,8 @@ class Truth:
 
 class _Quadrant(NamedTuple):
     counts: Array  # 2 x 256: the background's pixels of each level, then the object's
-    pixels: Array
+    levels: Pixels  # of the whole map
+    place: tuple[slice, slice]
 
 
 def tally_map(levels: Pixels, truth: Truth) -> Tally:
@@ -51,9 +52,12 @@ def tally_map(levels: Pixels, truth: Truth) -> Tally:
         for at in truth.quadrants
     ]
     counts = np.sum(parts, 0)
-    total, values = max(counts.sum(), 1), _stretched(counts.any(0))
-    pixels = values.take(levels)
-    mean = pixels.mean() if total == pixels.size else counts.sum(0) @ values / total
+    total, present = max(counts.sum(), 1), np.flatnonzero(counts.any(0)).tolist()
+    black, white = (present[0], present[-1]) if len(present) > 1 else (0, 255)
+    values = (_LEVELS / 255 - black / 255) / (white / 255 - black / 255)
+    mean = counts.sum(0) @ values / total
+    if total == levels.size and abs(values - 2 * mean).min() < 1e-12:
+        mean = values[levels].mean()  # a tie, which PySODMetrics' rounding decides
     # Under each threshold, the pixels that are marked. The last is the adaptive one.
     steps = (values * 255).astype(int)
     firsts = [*steps.searchsorted(_LEVELS), values.searchsorted(min(2 * mean, 1))]
@@ -64,12 +68,14 @@ def tally_map(levels: Pixels, truth: Truth) -> Tally:
     f /= np.where(hits, BETA_SQUARED * precision + recall, 1)
     e = _e_measure(hits, wrong, wanted, total)
     union = wanted + from_level[0, 128]
-    quadrants = map(_Quadrant, parts, (pixels[at] for at in truth.quadrants))
+    quadrants = [
+        _Quadrant(n, levels, at) for n, at in zip(parts, truth.quadrants, strict=True)
+    ]
     numbers = {
         "images": 1,
         "mae": (counts[0] @ values + counts[1] @ (1 - values)) / total,
-        "s_measure": _s_measure(counts, list(quadrants), values),
-        "weighted_f": truth.weighted_f(pixels) if truth.weighted_f else 0,
+        "s_measure": _s_measure(counts, quadrants, values),
+        "weighted_f": truth.weighted_f(levels, black, white) if truth.weighted_f else 0,
         "adaptive_f": f[-1],
         "adaptive_e": e[-1],
         "iou": from_level[1, 128] / union if union else 1,  # of the map as it came
@@ -79,15 +85,6 @@ def tally_map(levels: Pixels, truth: Truth) -> Tally:
         **{name: np.array([value], float) for name, value in numbers.items()},
         **{name: curve[:-1] for name, curve in curves.items()},
     }
-
-
-def _stretched(present: Array) -> Array:
-    """Each level's value, with the darkest present at 0 and the lightest at 1."""
-    values = _LEVELS / 255
-    if present.sum() < 2:
-        return values
-    low, high = values[present][[0, -1]]
-    return np.asarray((values - low) / (high - low))
 
 
 def _e_measure(hits: Array, wrong: Array, wanted: int, total: int) -> Array:
@@ -121,11 +118,10 @@ def _s_measure(counts: Array, quadrants: list[_Quadrant], values: Array) -> floa
 
 def _similarity(quadrant: _Quadrant, values: Array) -> float:
     counts, size = quadrant.counts, quadrant.counts.sum()
-    # On an even gray, the rounding of this mean decides between 0 and 1, so it is taken
-    # over the pixels as the standard package takes it.
-    is_whole = size == quadrant.pixels.size
-    x = quadrant.pixels.mean() if is_whole else counts.sum(0) @ values / size
-    y = counts[1].sum() / size
+    x, y = counts.sum(0) @ values / size, counts[1].sum() / size
+    if counts.max() == size == quadrant.levels[quadrant.place].size and 0 < x < 1:
+        # On an even gray, this mean's rounding decides between a score of 0 and 1.
+        x = values[quadrant.levels][quadrant.place].mean()
     dx, dy = values - x, np.arange(2) - y
     moments = np.array(
         [counts.sum(0) @ dx**2 + counts.sum(1) @ dy**2, dy @ counts @ dx]
