@@ -42,7 +42,9 @@ def pooling_3d(layer: LayerContext, x: Value) -> tuple[Value, ...]:
     layer.expect_rank(x, 5)
     if p.pool == "STOCHASTIC" or (p.pool == "MAX" and p.pad):
         raise layer.error("can only pool by MAX without a pad, or by AVE.")
-    return pool_tops(layer, x, p.pool, Windows(*clip_window(layer, p, 0)))
+    return pool_tops(
+        layer, x, p.pool, Windows(*clip_window(layer, p, 0), keep_last=True)
+    )
 
 
 def clip_window(

@@ -65,13 +65,13 @@ def per_axis(
 
 
 def paired(
-    layer: LayerContext, fields: Message, name: str, default: int | None
+    layer: LayerContext, fields: Message, name: str, default: int | None, axes: int = 2
 ) -> Shape:
-    """The same for a 2-D layer that takes `_h` and `_w` only together."""
+    """The same for a layer that takes `_h` and `_w` only together."""
     _, height, width = spellings(name)
     if fields.has(height) != fields.has(width):
         raise layer.error(f"needs both {height} and {width}, or else {name}.")
-    return per_axis(layer, fields, name, 2, default)
+    return per_axis(layer, fields, name, axes, default)
 
 
 def compact(values: Sequence[int]) -> int | Shape:

@@ -26,6 +26,7 @@ class Windows:
     extra: int = 0  # more windows at the end of each axis
     bins: Shape = ()  # if given, the three sizes above follow the input's
     pad_up: bool = False
+    keep_last: bool = False  # even if it starts in the pad
 
     @classmethod
     def for_bins(cls, size: Shape, bins: Shape, pad_up: bool = False) -> "Windows":
@@ -38,7 +39,7 @@ class Windows:
         counts = []
         for n, k, s, p in zip(size, self.kernel, self.stride, self.pad, strict=True):
             steps = (n + 2 * p - k + (s - 1 if self.ceil else 0)) // s + self.extra
-            dropped = len(size) == 2 and any(self.pad) and steps * s >= n + p
+            dropped = not self.keep_last and any(self.pad) and steps * s >= n + p
             counts.append(steps if dropped else steps + 1)
         return tuple(counts)
 
@@ -47,8 +48,8 @@ class Windows:
         if kind == "StochasticPool" or self.extra:
             return None
         if self.bins:
-            whole = self.bins == (1, 1)
-            return module(f"nn.Adaptive{kind}2d", 1) if whole else None
+            whole = max(self.bins) == 1
+            return module(f"nn.Adaptive{kind}{len(self.bins)}d", 1) if whole else None
         axes = list(zip(self.kernel, self.stride, self.pad, strict=True))
         large_pad = any(2 * p > k for k, _, p in axes)
         # Past a gap between windows the last can be empty. Torch always drops it;
@@ -67,7 +68,8 @@ class Windows:
     def runtime(self, name: str) -> Module:
         if self.bins:
             return module(name, ceil_mode=self.ceil, bins=self.bins, pad_up=self.pad_up)
-        return module(name, self.kernel, self.stride, self.pad, self.ceil, self.extra)
+        pool = module(name, self.kernel, self.stride, self.pad, self.ceil, self.extra)
+        return pool.given(keep_last=self.keep_last)
 
 
 def _traits(fields: Message) -> Traits:
@@ -105,9 +107,13 @@ def spatial_pyramid_pooling(layer: LayerContext, x: Value) -> Value:
     return layer.expression(joined, (x.shape[0], features))
 
 
-def pool_windows(layer: LayerContext, x: Value) -> Windows:
-    p = layer.fields.pooling_param
-    layer.expect_rank(x, 4)
+def pool_windows(
+    layer: LayerContext, x: Value, block: str = "pooling_param"
+) -> Windows:
+    p, axes = getattr(layer.fields, block), len(x.shape) - 2
+    layer.expect_rank(x, *[4] if is_given(p, "bin_size") else [4, 5])
+    if layer.axis(p.axis, x) != 1:
+        raise layer.error("can only pool the axes after the channels. Remove `axis`.")
     ceil = all((p.round_mode == "CEIL", p.ceil_mode))
     whole = p.global_pooling
     if is_given(p, "bin_size"):
@@ -116,12 +122,12 @@ def pool_windows(layer: LayerContext, x: Value) -> Windows:
         if whole and bins != (1, 1):
             raise layer.error("sets both global_pooling and bins. Keep one.")
         return replace(Windows.for_bins(x.shape[2:], bins), ceil=ceil)
-    stride, pad = paired(layer, p, "stride", 1), paired(layer, p, "pad", 0)
+    stride, pad = paired(layer, p, "stride", 1, axes), paired(layer, p, "pad", 0, axes)
     if not whole:
-        return Windows(paired(layer, p, "kernel_size", None), stride, pad, ceil)
-    if stride != (1, 1) or any(pad) or is_given(p, "kernel_size"):
+        return Windows(paired(layer, p, "kernel_size", None, axes), stride, pad, ceil)
+    if max(stride) > 1 or any(pad) or is_given(p, "kernel_size"):
         raise layer.error("pools globally, so it takes no kernel, stride or pad.")
-    return Windows.for_bins(x.shape[2:], (1, 1))
+    return Windows.for_bins(x.shape[2:], (1,) * axes)
 
 
 def pool_tops(
@@ -134,19 +140,21 @@ def pool_tops(
             f"cannot split {x.name!r} ({dimensions(x.shape)}) into "
             f"{dimensions(windows.bins)} bins. Use fewer, or another input size."
         )
-    if large_pad and len(x.shape) == 4:
+    if large_pad and not windows.keep_last:
         raise layer.error("needs a pad that is smaller than its kernel.")
-    if kind == "StochasticPool" and any(windows.pad):
-        raise layer.error("has a pad, which only MAX and AVE pooling can take.")
+    if kind == "StochasticPool" and (any(windows.pad) or len(x.shape) > 4):
+        raise layer.error(
+            "has a pad or a volume, which only MAX and AVE pooling can take."
+        )
     shapes = [(*x.shape[:2], *windows.counts(x.shape[2:]))]
-    if kind == "MaxPool" and len(layer.source.tops) == 2 and len(x.shape) == 4:
+    if kind == "MaxPool" and len(layer.source.tops) == 2 and not windows.keep_last:
         pool, shapes = windows.runtime("MaxPoolWithMask"), shapes * 2
     elif kind == "StochasticPool" and layer.pinned_phase:
         pool = windows.runtime(PINNED_POOLS[layer.pinned_phase])
     else:
         pool = windows.stock(kind) or windows.runtime(kind)
     # ParseNet's rounding can make fewer bins than were asked for, and has no kernel.
-    fixed = windows.bins == (1, 1) or windows.pad_up
+    fixed = set(windows.bins) == {1} or windows.pad_up
     role: Role = "pool" if fixed or not windows.bins else "layer"
     resizes = None if windows.bins else windows.counts
     return layer.node(

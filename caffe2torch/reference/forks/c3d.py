@@ -21,4 +21,8 @@ def convolution_3d(layer: Context, x: Array) -> Array:
 @computes("Pooling3D")
 def pooling_3d(layer: Context, x: Array) -> Array:
     p = layer.fields.pooling3d_param
-    return pool(x, p.pool, spans(x.shape[2:], *clip_fields(p), (0, p.pad, p.pad)))
+    return pool(
+        x,
+        p.pool,
+        spans(x.shape[2:], *clip_fields(p), (0, p.pad, p.pad), keep_last=True),
+    )

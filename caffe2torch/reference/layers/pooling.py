@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +23,14 @@ def spans(
     pad: Sequence[int],
     ceil: bool = True,
     extra: int = 0,
+    keep_last: bool = False,
 ) -> list[list[Span]]:
     """Each axis's windows."""
     axes = []
     for n, k, s, margin in zip(size, kernel, stride, pad, strict=True):
         count = (math.ceil if ceil else math.floor)((n + 2 * margin - k) / s) + 1
         starts = range(-margin, (count + extra) * s - margin, s)
-        if len(size) == 2 and any(pad) and starts[-1] >= n:
+        if not keep_last and any(pad) and starts[-1] >= n:
             starts = starts[:-1]
         axes.append([(start, min(start + k, n + margin)) for start in starts])
     return axes
@@ -53,26 +56,31 @@ def places_of_maxima(x: Array, axes: list[list[Span]]) -> Array:
     """row * width + column of each window's first maximum, or -1 if it has none."""
     places = np.arange(x[0, 0].size).reshape(x.shape[2:])
     mask = np.full((*x.shape[:2], *map(len, axes)), -1, np.float32)
-    for i, (top, bottom) in enumerate(axes[0]):
-        for j, (left, right) in enumerate(axes[1]):
-            window = np.s_[..., max(top, 0) : bottom, max(left, 0) : right]
-            if places[window].size:
-                values = x[window].reshape(*x.shape[:2], -1)
-                found = places[window].ravel()[values.argmax(axis=2)]
-                mask[..., i, j] = np.where(values.max(axis=2) > LOWEST, found, -1)
+    for at, box in zip(np.ndindex(mask.shape[2:]), product(*axes), strict=True):
+        window: Any = (..., *(slice(max(start, 0), end) for start, end in box))
+        if places[window].size:
+            values = x[window].reshape(*x.shape[:2], -1)
+            found = places[window].ravel()[values.argmax(axis=2)]
+            mask[(..., *at)] = np.where(values.max(axis=2) > LOWEST, found, -1)
     return mask
 
 
 @computes("Pooling")
-def pooling(layer: Context, x: Array) -> list[Array]:
-    p = layer.fields.pooling_param
-    return pooled(layer, x, p.round_mode == "CEIL" and p.ceil_mode)
+def pooling(layer: Context, x: Array, *, block: str = "pooling_param") -> list[Array]:
+    p = getattr(layer.fields, block)
+    return pooled(layer, x, p.round_mode == "CEIL" and p.ceil_mode, block=block)
 
 
-def pooled(layer: Context, x: Array, ceil: bool, extra: bool = False) -> list[Array]:
-    p, size = layer.fields.pooling_param, x.shape[2:]
-    kernel = list(size) if p.global_pooling else spatial(p, "kernel_size", 2)
-    stride, pad = spatial(p, "stride", 2, 1), spatial(p, "pad", 2)
+def pooled(
+    layer: Context,
+    x: Array,
+    ceil: bool,
+    extra: bool = False,
+    block: str = "pooling_param",
+) -> list[Array]:
+    p, size = getattr(layer.fields, block), x.shape[2:]
+    kernel = list(size) if p.global_pooling else spatial(p, "kernel_size", len(size))
+    stride, pad = spatial(p, "stride", len(size), 1), spatial(p, "pad", len(size))
     if all(bins := spatial(p, "bin_size", 2)):
         kernel = stride = [math.ceil(size[i] / bins[i]) for i in (0, 1)]
         pad = [(bins[i] * kernel[i] - size[i]) // 2 for i in (0, 1)]

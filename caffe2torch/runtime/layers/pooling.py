@@ -14,7 +14,8 @@ class PaddedPool(nn.Module):
     """Caffe's windows: the pad may be nearly a kernel, and the last may be empty.
 
     `extra` adds windows at the end of each axis. With `bins`, each input's size sets
-    the windows, and `pad_up` rounds their pad up rather than down.
+    the windows, and `pad_up` rounds their pad up rather than down. `keep_last` keeps a
+    last window that starts in the pad, as C3D does.
     """
 
     def __init__(
@@ -26,11 +27,12 @@ class PaddedPool(nn.Module):
         extra: int = 0,
         bins: Sides = (),
         pad_up: bool = False,
+        keep_last: bool = False,
     ) -> None:
         super().__init__()
         self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
         self.ceil_mode, self.extra = ceil_mode, extra
-        self.bins, self.pad_up = bins, pad_up
+        self.bins, self.pad_up, self.keep_last = bins, pad_up, keep_last
 
     def windows(self, x: Tensor) -> tuple[Sides, Sides, Sides]:
         """Kernel, stride and pad."""
@@ -43,8 +45,7 @@ class PaddedPool(nn.Module):
     def fit(self, x: Tensor, fill: float = 0.0) -> Tensor:
         """`x`, padded or cut so that it holds exactly Caffe's windows."""
         kernels, strides, pads = self.windows(x)
-        # 3-D pooling keeps a last window that starts in the pad.
-        drop_last = any(pad > 0 for pad in pads) and x.dim() == 4
+        drop_last = any(pad > 0 for pad in pads) and not self.keep_last
         margins = []
         for n, kernel, stride, pad in zip(
             x.shape[2:], kernels, strides, pads, strict=True
@@ -68,15 +69,19 @@ class MaxPool(PaddedPool):
 
 
 class MaxPoolWithMask(PaddedPool):
-    """Max pooling that also gives each maximum's place: row * width + column."""
+    """Max pooling that also gives each maximum's place in the flattened map."""
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        kernel, stride, (top, left) = self.windows(x)
+        kernel, stride, pads = self.windows(x)
         lowest = torch.finfo(x.dtype).min
         padded = self.fit(x, lowest)
-        y, places = F.max_pool2d(padded, kernel, stride, return_indices=True)
-        rows, columns = places // padded.shape[3], places % padded.shape[3]
-        mask = torch.where(y > lowest, (rows - top) * x.shape[3] + columns - left, -1)
+        pool = F.max_pool2d if x.dim() == 4 else F.max_pool3d
+        y, places = pool(padded, kernel, stride, return_indices=True)
+        mask, step = torch.zeros_like(places), 1
+        for axis in range(-1, 1 - x.dim(), -1):
+            mask += (places % padded.shape[axis] - pads[axis]) * step
+            places, step = places // padded.shape[axis], step * x.shape[axis]
+        mask = torch.where(y > lowest, mask, -1)
         # Half precision cannot count the pixels of a map.
         return y, mask.to(torch.promote_types(x.dtype, torch.float32))
 
