@@ -82,8 +82,8 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # random weights can make values vanish
-    define = dict(pair.split("=", 1) for pair in args.define)
-    options = Options(init_missing=True, dialect=args.dialect, define=define)
+    defines = dict(pair.split("=", 1) for pair in args.define)
+    options = Options(init_missing=True, dialect=args.dialect, defines=defines)
     sys.exit(max(report(path, options, args.repeats) for path in args.prototxts) >= 1)
 
 

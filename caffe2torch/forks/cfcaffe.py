@@ -3,6 +3,8 @@
 from caffe2torch.compiler.layers.batch_norms import checked_eps
 from caffe2torch.compiler.layers.bottoms import refuse_in_place
 from caffe2torch.compiler.layers.losses import BINARY_LOSS, binary_loss
+from caffe2torch.dialects.clues import kind
+from caffe2torch.dialects.topics import STOCK
 from caffe2torch.plugin import (
     ALIGNED,
     LayerContext,
@@ -13,7 +15,13 @@ from caffe2torch.plugin import (
     method,
     module,
     operator,
+    topic,
 )
+
+_OWN_TYPES = kind("IRNN", "RAT", "EltwiseAdv", "SigmoidCrossEntropyLossBERweight")
+
+topic("Crop", hints=[(_OWN_TYPES, STOCK)])
+topic("SigmoidCrossEntropyLoss", hints=[(_OWN_TYPES, STOCK)])
 
 
 @converts("GroupNorm", traits=ALIGNED)
