@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from caffe2torch.compat.engine.converted import Converted
-from caffe2torch.compat.engine.data_layers import DummyData, FileData, MemoryData
+from caffe2torch.compat.engine.data_layers import DATA_STEPS, FileData
 from caffe2torch.compat.engine.python_layers import PythonStep, permitted_module
 from caffe2torch.compat.engine.steps import Step
 from caffe2torch.compat.engine.supply import LiveSupply
@@ -39,16 +39,12 @@ def steps_of(lowering: Lowering, override: Override) -> Iterator[Step]:
 
 def _step(layer: Layer, lowering: Lowering, seed: int) -> Step:
     sources = lowering.sources
-    if layer.type == "Python":
+    if layer.kind != layer.type:  # a Python layer, whose kind is its class
         module = permitted_module(layer.fields.python_param.module)
         if module or layer.kind not in sources.registry.converters:
             return PythonStep(layer, module)
-    if layer.type == "DummyData":
-        return DummyData(layer, sources.dialect)
-    if layer.type == "MemoryData":
-        return MemoryData(layer)
-    if layer.is_data:
-        return FileData(layer, seed)
+    if layer.is_data or layer.type in DATA_STEPS:
+        return DATA_STEPS.get(layer.type, FileData)(layer, sources.dialect, seed)
     if layer.is_input or layer.traits.sink == "discards":
         return Step(layer.name, layer.type, layer)
     if layer.traits.sink and layer.traits.known:

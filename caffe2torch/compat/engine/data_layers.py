@@ -14,21 +14,18 @@ from caffe2torch.net.layer import Layer
 
 
 class DataStep(Step):
-    def __init__(self, source: Layer) -> None:
+    def __init__(self, source: Layer, dialect: Dialect, seed: int) -> None:
         super().__init__(source.name, source.type, source)
         self.source: Layer = source
+        self.dialect, self.seed = dialect, seed
 
 
 class DummyData(DataStep):
     """A constant is filled once, so that a script can put other values there."""
 
-    def __init__(self, source: Layer, dialect: Dialect) -> None:
-        super().__init__(source)
-        self.dialect = dialect
-        fillers = source.fields.dummy_data_param.data_filler
-        self.fillers = fillers * len(source.tops) if len(fillers) == 1 else fillers
-
     def setup(self) -> None:
+        fillers = self.source.fields.dummy_data_param.data_filler
+        self.fillers = fillers * len(self.tops) if len(fillers) == 1 else fillers
         shapes = stated_shapes(self.source)
         if not shapes or len(self.fillers) not in (0, len(shapes)):
             raise self.source.error(
@@ -86,8 +83,8 @@ class MemoryData(DataStep):
 class FileData(DataStep):
     """One of the data layers of `train`. Those with one seed stay in step."""
 
-    def __init__(self, source: Layer, seed: int) -> None:
-        super().__init__(source)
+    def setup(self) -> None:
+        source = self.source
         if source.type not in DATASETS:
             raise source.error(
                 "is not a data layer that can be read here. Use an Input layer, a "
@@ -97,9 +94,7 @@ class FileData(DataStep):
         self.dataset = DATASETS[source.type](source, Settings())
         if not len(self.dataset):
             raise source.error("has no samples to read. Check its source.")
-        self.feed, self.number = Feed([self.dataset], seed), 0
-
-    def setup(self) -> None:
+        self.feed, self.number = Feed([self.dataset], self.seed), 0
         for top, sample in zip(self.tops, self.dataset[0].values(), strict=True):
             top.reshape(self.dataset.batch_size, *sample.shape)
 
@@ -108,3 +103,9 @@ class FileData(DataStep):
         self.number += 1
         for top, name in zip(self.tops, self.top_names, strict=True):
             top.values.set(batch[name])
+
+
+DATA_STEPS: dict[str, type[DataStep]] = {
+    "DummyData": DummyData,
+    "MemoryData": MemoryData,
+}

@@ -53,9 +53,7 @@ class Engine:
                 unread.update(step.top_names)
         self.steps = [step for step in self._all if not is_hidden(step)]
         self.outputs = sorted(unread)
-        self.inputs = [
-            name for x in self.steps if x.layer.type == "Input" for name in x.top_names
-        ]
+        self.inputs = [name for x in self.steps if x.is_input for name in x.top_names]
         plan_backward(self._all, sources.net.fields.force_backward)
 
     def load(self, saved: SavedWeights) -> None:

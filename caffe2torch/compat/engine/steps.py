@@ -48,6 +48,11 @@ class Step:
         weights: BlobVec = self.layer.blobs
         return weights
 
+    @property
+    def is_input(self) -> bool:
+        """Whether the script fills its tops."""
+        return not self.bottoms and type(self) is Step
+
     def multipliers(self, index: int) -> tuple[float, float]:
         """A weight's `lr_mult` and `decay_mult`."""
         specs = self.source.fields.param[index : index + 1] if self.source else []
