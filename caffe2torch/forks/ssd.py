@@ -109,8 +109,9 @@ def prior_count(**sizes: Any) -> int:
 
 
 def prior_grid(
-    layer: LayerContext, priors: Module, count: int, x: Value, image: Value
+    layer: LayerContext, priors: Module, count: int, x: Value, image: Value, **own: Any
 ) -> Value:
+    """`own` are the arguments that a fork sets in its own way."""
     p = layer.fields.prior_box_param
     layer.expect_rank(x, 4)
     layer.expect_rank(image, 4)
@@ -123,7 +124,7 @@ def prior_grid(
         offset=shortest(p.offset),
         clip=p.clip,
         image_size=_pair(layer, "img_size", "img_h", "img_w"),
-    )
+    ).given(**own)
     shape = (1, 2, 4 * count * math.prod(x.shape[2:]))
     return layer.module(priors, x, image, shape=shape)
 

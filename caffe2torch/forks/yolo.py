@@ -8,6 +8,7 @@ from caffe2torch.compiler.layers.pooling import pool_tops, pool_windows
 from caffe2torch.plugin import (
     ALIGNED,
     MOVES,
+    PLAIN,
     LayerContext,
     Traits,
     Value,
@@ -58,6 +59,29 @@ def reorg(layer: LayerContext, x: Value) -> Value:
     if p.reverse:
         shape = (batch, channels // step**2, height * step, width * step)
     return layer.module(module("Reorg", step, p.reverse), x, shape=shape)
+
+
+@converts("Region", traits=PLAIN)
+def region(layer: LayerContext, x: Value) -> Value:
+    """YOLOv2's objectness and class probabilities, as lwplw's port lays them out."""
+    p = layer.fields.region_param
+    refuse_in_place(layer)
+    layer.expect_rank(x, 4)
+    if not p.has("softmax"):
+        raise layer.error(
+            "does not set softmax, and its fork leaves that switch uninitialised. Set "
+            "it to true, or name the blob before this layer with --output."
+        )
+    boxes, classes = (
+        positive(layer, p, "boxes_of_each_grid"),
+        positive(layer, p, "classes"),
+    )
+    if p.coords != 4 or x.shape[1] != boxes * (5 + classes):
+        raise layer.error(
+            f"needs 4 coords, and {boxes * (5 + classes)} channels for {boxes} boxes "
+            f"of {classes} classes, but {x.name!r} has {x.shape[1]}."
+        )
+    return layer.module(module("Region", classes, p.softmax), x)
 
 
 @converts("Yolov3DetectionOutput", traits=Traits(discrete=True, tops={0: "boxes"}))

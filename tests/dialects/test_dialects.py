@@ -157,7 +157,26 @@ SENSITIVE = {
     "BN": on_data("BN"),
     "BatchNorm": on_data("BatchNorm", "batch_norm_param { eps: 1e-7 }"),
     "Crop": padded(4) + crop(),
+    "DetectionOutput": declare("loc", 1, 4)
+    + declare("conf", 1, 2)
+    + declare("priors", 1, 2, 4)
+    + layer(
+        "DetectionOutput",
+        "it",
+        "loc",
+        "conf",
+        "priors",
+        fields="detection_output_param { num_classes: 2 }",
+    ),
     "Eltwise": on_data("Eltwise"),
+    "InnerProduct": on_data(
+        "InnerProduct", "inner_product_param { num_output: 2 normalize: true }"
+    ),
+    "Parameter": layer(
+        "Parameter",
+        "it",
+        fields="parameter_param { shape { dim: 1 } blob_filler { value: 2 } }",
+    ),
     "Warp": declare("flow", 1, 2, 12, 10) + layer("Warp", "it", "data", "flow"),
     "Exp": on_data("Exp", "exp_param { shift: 2 }"),
     "InfogainLoss": declare("row", 2, 3)
@@ -195,7 +214,8 @@ def meanings_of(name):
     rules = (*topic.proofs, *topic.signs, *topic.hints)
     by_evidence = {m for _, *found in rules for m in found}
     assert by_evidence | {topic.default} <= {*topic.meanings, STOCK, ""}
-    return set(topic.meanings) - {"deeplab", "intel"}  # by a block, and by saved blobs
+    # These go by a block, by saved blobs, and by a field.
+    return set(topic.meanings) - {"deeplab", "intel", "textboxes-plus"}
 
 
 @pytest.mark.parametrize(
@@ -214,8 +234,9 @@ def test_no_meaning_falls_back_to_stock(nets, monkeypatch, topic):
         try:
             graph = lower(open_sources(prototxt, None, options)).graph()
         except caffe2torch.ConversionError:
-            # PiCANet's defaults must be stated, and a stock sum has two terms.
-            assert meaning == "picanet" or (topic, meaning) == ("Eltwise", STOCK)
+            # PiCANet's defaults must be stated, and stock Caffe lacks these two forms.
+            lacking = meaning == STOCK and topic in ("Eltwise", "InnerProduct")
+            assert meaning == "picanet" or lacking
             return None
         return [
             (

@@ -43,9 +43,13 @@ def bias(layer: LayerContext, x: Value, term: Value | None = None) -> Value:
 @converts("Parameter", traits=PLAIN)
 def parameter(layer: LayerContext) -> Value:
     """An `nn.Parameter`."""
+    return learned_tensor(layer, layer.fields.parameter_param.filler)
+
+
+def learned_tensor(layer: LayerContext, filler: Message) -> Value:
     p = layer.fields.parameter_param
     shape = layer.value(layer.source.name, p.shape.dim).shape
-    weights = {"weight": layer.weight(shape, p.filler)}
+    weights = {"weight": layer.weight(shape, filler)}
     blob = module("LearnedTensor", shape)
     return layer.module(blob, shape=shape, weights=weights)
 

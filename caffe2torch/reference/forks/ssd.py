@@ -37,29 +37,40 @@ def prior_box(layer: Context, x: Array, image: Array) -> Array:
     return spread_priors(p, list(priors), x, image)
 
 
-def cell_priors(p: Message, squares: Callable[[int], list[Prior]]) -> Iterator[Prior]:
+def cell_priors(
+    p: Message, squares: Callable[[Any], list[Prior]], cut: type = int
+) -> Iterator[Prior]:
     ratios = [1.0]
     for ratio in p.aspect_ratio:
         if np.abs(np.subtract(ratios, ratio)).min() >= 1e-6:
             ratios.extend([ratio, 1 / ratio][: 1 + p.flip])
-    for index, size in enumerate(int(np.float32(size)) for size in p.min_size):
+    for index, size in enumerate(cut(np.float32(size)) for size in p.min_size):
         yield from squares(size)
         if p.max_size:
-            side = (size * int(np.float32(p.max_size[index]))) ** 0.5
+            side = (size * cut(np.float32(p.max_size[index]))) ** 0.5
             yield 0, 0, side, side
         for ratio in ratios[1:]:
             yield 0, 0, size * ratio**0.5, size / ratio**0.5
 
 
-def spread_priors(p: Message, priors: list[Prior], x: Array, image: Array) -> Array:
+def spread_priors(
+    p: Message,
+    priors: list[Prior],
+    x: Array,
+    image: Array,
+    offset: tuple[float, float] | None = None,
+    clip: bool = False,
+) -> Array:
     height = p.img_h or p.img_size or image.shape[2]
     width = p.img_w or p.img_size or image.shape[3]
-    row, column = np.indices(x.shape[2:]).reshape(2, -1, 1) + p.offset
+    row, column = np.indices(x.shape[2:]).reshape(2, -1, 1) + np.reshape(
+        offset or p.offset, (-1, 1, 1)
+    )
     centre_y = row * (p.step_h or p.step or height / x.shape[2])
     centre_x = column * (p.step_w or p.step or width / x.shape[3])
     dx, dy, w, h = np.transpose(priors)
     boxes = corners(centre_x + dx, centre_y + dy, w, h) / [width, height, width, height]
-    boxes = boxes.clip(0, 1) if p.clip else boxes
+    boxes = boxes.clip(0, 1) if clip or p.clip else boxes
     variances = np.broadcast_to(p.variance or 0.1, boxes.shape)
     return np.reshape([boxes, variances], (1, 2, -1))
 

@@ -63,3 +63,14 @@ def yolov3_detection_output(layer: Context, *maps: Array) -> Array:
     table = table[falling(table[:, 2])]
     kept = suppress(table[:, 3:], p.nms_threshold, drops_equal=True)
     return detection_rows(list(table[kept]), len(maps[0]))
+
+
+@computes("Region")
+def region(layer: Context, x: Array) -> Array:
+    p = layer.fields.region_param
+    boxes = np.moveaxis(x, 1, 3).reshape(-1, 5 + p.classes).copy()
+    boxes[:, 4] = 1 / (1 + np.exp(-boxes[:, 4]))
+    if p.softmax:
+        odds = np.exp(boxes[:, 5:] - boxes[:, 5:].max(1, keepdims=True))
+        boxes[:, 5:] = odds / odds.sum(1, keepdims=True)
+    return boxes.reshape(x.shape)

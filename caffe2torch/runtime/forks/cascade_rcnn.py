@@ -1,10 +1,13 @@
 """Cascade R-CNN."""
 
+import math
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from caffe2torch.runtime.forks.faster_rcnn import RegionPool, bin_edges, split_regions
+from caffe2torch.runtime.forks.mscnn import BoxOutput
 
 
 class ROIAlign(RegionPool):
@@ -36,3 +39,48 @@ class ROIAlign(RegionPool):
         below, share = points.long(), points.frac()
         pixels = torch.stack([below, (below + 1).clamp(max=length - 1)], 2)
         return pixels, torch.stack([1 - share, share], 2) * inside[..., None]
+
+
+class BoxGroupOutput(BoxOutput):
+    """Takes probabilities and offsets for each level, one map an image and anchor."""
+
+    margin = 1
+
+    def candidates(self, maps: list[Tensor]) -> Tensor:
+        found = []
+        for at, (stride, anchors) in enumerate(self.levels):
+            scores, deltas = (
+                torch.unflatten(x, 0, (-1, len(anchors)))
+                for x in maps[2 * at : 2 * at + 2]
+            )
+            boxes, limit = self.moved(deltas, stride, anchors)
+            start, end = (
+                boxes[..., :2].clamp(min=0),
+                (boxes[..., 2:] - 1).minimum(limit),
+            )
+            scores = 1 - scores[:, :, 0].movedim(1, 3).flatten(1)
+            found.append(torch.cat([start, end, scores[..., None]], 2))
+        return torch.cat(found, 1)
+
+
+class ScaleRoute(nn.Module):
+    """Keeps the rows whose region's size is from `low` up to, not including, `high`.
+
+    If there is none, it keeps the one that is nearest to the middle of that range.
+    """
+
+    def __init__(self, low: float | None = None, high: float | None = None) -> None:
+        super().__init__()
+        self.low, self.high = low or 0, high or math.inf
+        self.middle = math.sqrt((low or high or 256) * (high or low or 256))
+
+    def forward(self, rois: Tensor, *others: Tensor) -> Tensor | tuple[Tensor, ...]:
+        boxes = rois.detach().flatten(1).float()
+        sides = boxes[:, 3:5] - boxes[:, 1:3]
+        size = (sides + 1).where(sides >= 0, 0).prod(1).sqrt()
+        kept = (size >= self.low) & (size < self.high)
+        distance = (size / self.middle).log().abs()
+        nearest = torch.arange(size.shape[0], device=size.device) == distance.argmin()
+        kept = kept | (nearest & ~kept.any())
+        tops = tuple(x[kept] for x in (rois, *others))
+        return tops if others else tops[0]

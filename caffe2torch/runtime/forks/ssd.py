@@ -49,7 +49,8 @@ class PriorGrid(nn.Module):
 
     Returns 1 x 2 x 4P: the corners as shares of the image, then their variances.
     Only the inputs' sizes are read, so the result is reused until they change.
-    `step` and `image_size` give the height first.
+    `step` and `image_size` give the height first. So does each pair in an `offset` that
+    lists several, and each box then appears at each.
     """
 
     def __init__(
@@ -57,13 +58,14 @@ class PriorGrid(nn.Module):
         boxes: list[tuple[float, float, float, float]],
         variance: tuple[float, ...],
         step: tuple[float, float] | None,
-        offset: float,
+        offset: float | tuple[tuple[float, float], ...],
         clip: bool,
         image_size: tuple[int, int] | None,
     ) -> None:
         super().__init__()
         self.boxes, self.variance, self.clip = boxes, variance, clip
-        self.step, self.offset, self.image_size = step, offset, image_size
+        self.step, self.image_size = step, image_size
+        self.offsets = offset if isinstance(offset, tuple) else [(offset, offset)]
         self.last: tuple[object, Tensor] | None = None
 
     def forward(self, x: Tensor, image: Tensor) -> Tensor:
@@ -80,8 +82,8 @@ class PriorGrid(nn.Module):
         step = self.step or (height / x.shape[2], width / x.shape[3])
         dtype = torch.promote_types(x.dtype, torch.float32)
         cell = boxes_around(*x.new_tensor(self.boxes, dtype=dtype).chunk(2, 1))
-        boxes = tile_boxes(cell, x.shape[2:], step, self.offset)
-        x1, y1, x2, y2 = boxes.unbind(1)
+        copies = [tile_boxes(cell, x.shape[2:], step, at) for at in self.offsets]
+        x1, y1, x2, y2 = torch.stack(copies, 1).view(-1, 4).unbind(1)
         boxes = torch.stack([x1 / width, y1 / height, x2 / width, y2 / height], 1)
         if self.clip:
             boxes = boxes.clamp(0, 1)
@@ -94,14 +96,14 @@ class PriorBox(PriorGrid):
 
     def __init__(
         self,
-        min_sizes: tuple[int, ...],
-        max_sizes: tuple[int, ...] = (),
+        min_sizes: tuple[float, ...],
+        max_sizes: tuple[float, ...] = (),
         ratios: tuple[float, ...] = (),
         flip: bool = True,
         reduce_boxes: bool = False,
         variance: tuple[float, ...] = (0.1, 0.1, 0.2, 0.2),
         step: tuple[float, float] | None = None,
-        offset: float = 0.5,
+        offset: float | tuple[tuple[float, float], ...] = 0.5,
         clip: bool = False,
         image_size: tuple[int, int] | None = None,
     ) -> None:

@@ -28,6 +28,21 @@ class Reorg(nn.Module):
         return x.reshape(n, c * s**2, h // s, w // s)
 
 
+class Region(nn.Module):
+    """YOLOv2's activations. The result has the input's shape, but is laid out by row,
+    column and box: four raw coordinates, the objectness, and the classes.
+    """
+
+    def __init__(self, num_classes: int, softmax: bool = True) -> None:
+        super().__init__()
+        self.num_classes, self.softmax = num_classes, softmax
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.permute(0, 2, 3, 1).reshape(-1, 5 + self.num_classes)
+        classes = rows[:, 5:].softmax(1) if self.softmax else rows[:, 5:]
+        return torch.cat([rows[:, :4], rows[:, 4:5].sigmoid(), classes], 1).view_as(x)
+
+
 class Yolov3DetectionOutput(nn.Module):
     """YOLOv3's decoding. `anchors` holds the widths and heights for each map.
 

@@ -5,12 +5,15 @@ from torch import Tensor
 
 
 def tile_boxes(
-    boxes: Tensor, size: torch.Size, step: tuple[float, float], offset: float = 0.0
+    boxes: Tensor,
+    size: torch.Size,
+    step: tuple[float, float],
+    offset: tuple[float, float] = (0, 0),
 ) -> Tensor:
     """The boxes, moved to each cell of a map in turn, row by row."""
     ys, xs = (
-        (torch.arange(count, dtype=boxes.dtype, device=boxes.device) + offset) * stride
-        for count, stride in zip(size, step, strict=True)
+        (torch.arange(count, dtype=boxes.dtype, device=boxes.device) + start) * stride
+        for count, stride, start in zip(size, step, offset, strict=True)
     )
     x, y = torch.meshgrid(xs, ys, indexing="xy")
     return (torch.stack([x, y, x, y], 2).view(-1, 1, 4) + boxes).view(-1, 4)

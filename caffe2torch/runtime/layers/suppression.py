@@ -1,5 +1,6 @@
 """Greedy suppression of boxes: eagerly, in a traced graph, and in ONNX."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,19 +17,22 @@ def non_max_suppression(
     margin: int = 0,
     eta: float = 1.0,
     inclusive: bool = False,
+    overlap: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> Tensor:
     """The indices of the first `limit` boxes that greedy suppression keeps.
 
     Boxes come best first. One is dropped if its IoU with a kept box of its label is
     above `threshold`, or with `inclusive` equal to it. Each kept box multiplies its
-    label's threshold by `eta`, for as long as that is above 0.5. Where a
-    graph is traced, call `survivors` with a row for each label in place of `labels`.
+    label's threshold by `eta`, for as long as that is above 0.5. `overlap` stands in
+    for `pairwise_iou`. Where a graph is traced, call `survivors` with a row for each
+    label in place of `labels`.
     """
     if labels is None and torch.compiler.is_compiling():
         every = torch.ones_like(boxes[None, :, 0], dtype=torch.bool)
-        flags = survivors(boxes[None], every, threshold, limit, margin, eta, inclusive)
-        return flags[0].nonzero()[:, 0]
+        rules = threshold, limit, margin, eta, inclusive, overlap
+        return survivors(boxes[None], every, *rules)[0].nonzero()[:, 0]
     boxes, indices = boxes.float(), torch.arange(len(boxes), device=boxes.device)
+    measure = overlap or (lambda a, b: pairwise_iou(a, b, margin))
     exceeds = torch.ge if inclusive else torch.gt
     if eta < 1:
         thresholds = boxes.new_tensor([threshold] + [eta] * len(boxes)).cumprod(0)
@@ -40,15 +44,15 @@ def non_max_suppression(
         ahead = rivals[:, None] < block
         if labels is not None:
             ahead &= labels[rivals, None] == labels[block]
-        overlap = pairwise_iou(boxes[rivals], boxes[block], margin)
-        clash = (exceeds(overlap, threshold) & ahead).float()
+        shares = measure(boxes[rivals], boxes[block])
+        clash = (exceeds(shares, threshold) & ahead).float()
         # A box's fate rests only on those ahead, so judging the whole block again and
         # again settles on the greedy result, mostly within a few rounds.
         alive = boxes.new_ones(len(rivals))
         while True:
             if eta < 1:
                 count = ahead[alive > 0].sum(0).clamp(max=len(thresholds) - 1)
-                clash = (exceeds(overlap, thresholds[count]) & ahead).float()
+                clash = (exceeds(shares, thresholds[count]) & ahead).float()
             verdict = (alive @ clash == 0).float()
             if torch.equal(verdict, alive[len(kept) :]):
                 break
@@ -67,6 +71,7 @@ def survivors(
     margin: int = 0,
     eta: float = 1.0,
     inclusive: bool = False,
+    overlap: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> Tensor:
     """`non_max_suppression` for a traced graph, as flags, of each row on its own.
 
@@ -76,7 +81,13 @@ def survivors(
     boxes = torch.cat([boxes.float(), boxes.new_zeros(boxes.shape[0], 1, 4).float()], 1)
     alive = torch.cat([alive, alive.new_zeros(alive.shape[0], 1)], 1)
     most = 2**31 - 1 if limit is None else limit
-    if torch.onnx.is_in_onnx_export() and eta == 1 and 0 < threshold <= 1:
+    measure = overlap or (lambda a, b: pairwise_iou(a, b, margin))
+    if (
+        torch.onnx.is_in_onnx_export()
+        and not overlap
+        and eta == 1
+        and 0 < threshold <= 1
+    ):
         # ONNX drops only above the threshold. This is the float32 just below it.
         threshold *= 1 - inclusive * 2**-24
         return onnx_survivors(boxes, alive, threshold, most, margin)[:, :-1]
@@ -90,7 +101,7 @@ def survivors(
         alive = alive & (kept.sum(1, keepdim=True) < most)
         best = alive & (alive.cumsum(1) == 1)
         box = boxes.where(best[..., None], 0).sum(1, keepdim=True)
-        worst = torch.maximum(worst, pairwise_iou(box, boxes, margin).squeeze(1))
+        worst = torch.maximum(worst, measure(box, boxes).squeeze(1))
         bar = torch.where(bar > 0.5, bar * eta, bar)
         clear = worst < bar if inclusive else worst <= bar
         return alive & ~best & clear, kept | best, worst, bar
