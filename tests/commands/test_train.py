@@ -189,7 +189,7 @@ def test_divergence_stops_the_run_and_keeps_the_good_snapshots(tmp_path):
     kept = sorted((tmp_path / "run").glob("iter_*"))
     assert "diverged" in printed and f"good snapshot is run/{kept[-1].name}" in printed
     assert all(t.isfinite().all() for path in kept for t in weights(path).values())
-    assert not list((tmp_path / "run").glob(".*"))
+    assert not list((tmp_path / "run").glob(".caffe2torch-*"))
 
 
 def test_a_broken_image_is_named_and_the_work_is_saved(tmp_path):
@@ -215,7 +215,7 @@ def test_output_stays_here_and_spares_a_foreign_log(tmp_path):
     solver = write_job(tmp_path, seg_data() + scorer(), text)
     (tmp_path / "theirs").mkdir()
     (tmp_path / "theirs/log.csv").write_text("my,notes\n")
-    assert "theirs/log.csv is not a log" in train(solver, status=1)
+    assert "replace 'log.csv'" in train(solver, status=1)
     assert (tmp_path / "theirs/log.csv").read_text() == "my,notes\n"
 
 

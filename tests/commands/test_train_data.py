@@ -44,7 +44,7 @@ def paired_lists(tmp_path, masks=5, foreground=1):
 
 def test_paired_lists_stay_in_step_and_their_paths_can_be_moved(tmp_path):
     solver = paired_lists(tmp_path)
-    with pytest.raises(ConversionError, match=r"(?s)images\.txt.*masks\.txt.*--path"):
+    with pytest.raises(ConversionError, match=f"--path /home/author={tmp_path}$"):
         feed_of(solver)
     feed = feed_of(solver, paths={"/home/author/": str(tmp_path), "/home/auth": "no"})
     batches = [feed.batch(number) for number in range(6)]
@@ -230,5 +230,5 @@ def test_folders_replace_a_data_layer_and_keep_its_transform(tmp_path):
 def test_a_image_without_its_mask_is_named(tmp_path):
     write_pairs(tmp_path)
     (tmp_path / "masks/2.png").unlink()
-    with pytest.raises(ConversionError, match="none, or several, for '2.png'"):
+    with pytest.raises(ConversionError, match="none for '2'"):
         folders(tmp_path)

@@ -10,7 +10,7 @@ import torch
 
 import caffe2torch
 from caffe2torch.compiler.pipeline import prepare
-from caffe2torch.formats.caffemodel import read_caffemodel
+from caffe2torch.formats.caffemodel import read_caffemodel, unpadded
 from caffe2torch.formats.files import open_file
 from caffe2torch.model.to_caffe import write_caffemodel
 from caffe2torch.options import Options
@@ -64,9 +64,9 @@ def test_losses_and_final_weights_are_caffes(case, tmp_path):
     assert final.keys() == expected.keys()
     for name in expected:
         for ours, caffes in zip(final[name], expected[name], strict=True):
-            assert ours.shape == caffes.shape
+            assert unpadded(ours.shape) == unpadded(caffes.shape)
             margin = 1e-4 * np.abs(caffes).max()
-            np.testing.assert_allclose(ours, caffes, 0, margin, err_msg=name)
+            np.testing.assert_allclose(ours.flat, caffes.flat, 0, margin, err_msg=name)
 
 
 def test_the_emitted_files_train_alone_in_ones_own_loop(tmp_path):

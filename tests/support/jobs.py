@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image
 
 from caffe2torch.commands.train.feed import Feed
-from caffe2torch.commands.train.job import plan_job
+from caffe2torch.commands.train.from_solver import plan_job
+from caffe2torch.commands.train.paths import Paths
 from caffe2torch.commands.train.settings import Settings
 from caffe2torch.options import Options
 from support.nets import conv, layer
@@ -51,11 +52,10 @@ def write_job(folder, net, solver=RATES):
     return folder / "solver.prototxt"
 
 
-def feed_of(solver, dialect=None, **settings):
-    job = plan_job(
-        solver, Options(phase="train", dialect=dialect), Settings(**settings)
-    )
-    return Feed(job.net.datasets, job.seed)
+def feed_of(solver, dialect=None, paths=None, **settings):
+    asked = Settings(paths=Paths(paths or {}), **settings)
+    job = plan_job(solver, Options(phase="train", dialect=dialect), asked)
+    return Feed(job.datasets, job.start.seed)
 
 
 def read_log(folder):

@@ -51,7 +51,8 @@ class Engine:
         result = self.model(*inputs * (len(self.signature.inputs) // len(inputs)))
         if isinstance(result, Tensor):
             return {next(iter(self.signature.outputs)): result}
-        return {name: result[name] for name in self.signature.outputs}
+        # An auxiliary head gives nothing under `eval()`.
+        return {name: result[name] for name in self.signature.outputs if name in result}
 
     def _keeps_samples_apart(self, x: Tensor) -> bool:
         """Whether no module's result for a sample changes with another before it.

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from caffe2torch.commands.train.datasets import Samples
+from caffe2torch.commands.train.datasets import LayerSamples
 from caffe2torch.commands.train.settings import Settings
 from caffe2torch.commands.train.transforms import Draw, planes
 from caffe2torch.errors import ConversionError, printable
@@ -32,7 +32,7 @@ def _extra(layer: Layer, module: str) -> Any:
         raise layer.error(f"needs {module}: pip install {module}.") from None
 
 
-class LmdbData(Samples):
+class LmdbData(LayerSamples):
     """Datum records, raw or encoded, in the order of their keys."""
 
     def __init__(self, layer: Layer, settings: Settings) -> None:
@@ -86,13 +86,13 @@ class LmdbData(Samples):
         return array, np.array(datum.label)
 
 
-class Hdf5Data(Samples):
+class Hdf5Data(LayerSamples):
     """A list of files, each with one dataset a top. Rows are read when needed."""
 
     def __init__(self, layer: Layer, settings: Settings) -> None:
         p = layer.fields.hdf5_data_param
         super().__init__(layer, settings, p.batch_size, p.shuffle)
-        self.files = self.existing(self.lines(p.source))
+        self.files = self.existing(self.lines(p.source).values())
         self.refuse_unread(p, layer.fields.transform_param)
         self.h5py = _extra(layer, "h5py")
         self.starts = [0, *accumulate(map(self._rows, self.files))]

@@ -1,8 +1,9 @@
-"""What every data layer's Dataset has in common."""
+"""What every Dataset has in common, and what those of the data layers have."""
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from caffe2torch.commands.train.labels import LabelUse
+from caffe2torch.commands.train.paths import folder_of
 from caffe2torch.commands.train.settings import Settings
 from caffe2torch.commands.train.transforms import Draw, Transform
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
@@ -23,21 +25,16 @@ from caffe2torch.runtime.preprocessing import Preprocessing
 
 Sample = dict[str, Array]
 
+_LEAST_DRAWS = 32
+_MOST_FOLDERS = 3
+
 
 class Samples(Dataset[Sample], ABC):
     """Arrays by blob name. An index may come with the random numbers to use."""
 
-    def __init__(
-        self, layer: Layer, settings: Settings, batch_size: int, shuffle: bool
-    ) -> None:
-        self.layer, self.settings, self.shuffle = layer, settings, shuffle
-        # A test keeps its own batch, which test_iter multiplies to cover its data.
-        asked = settings.batch_size if layer.phase == "train" else None
-        self.batch_size = asked or batch_size
-        self.names = [top.name for top in layer.tops]
+    def __init__(self, names: list[str], batch_size: int, shuffle: bool) -> None:
+        self.names, self.batch_size, self.shuffle = names, batch_size, shuffle
         self.labels: Mapping[str, LabelUse] = {}  # known once the net is converted
-        if self.batch_size < 1:
-            raise layer.error("needs a batch_size of 1 or more.")
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -55,7 +52,7 @@ class Samples(Dataset[Sample], ABC):
         try:
             arrays = self.read(index, draw)
             if len(arrays) < len(self.names):
-                raise self.layer.error(f"makes at most {len(arrays)} tops.")
+                raise ConversionError(f"its layer makes at most {len(arrays)} tops.")
             sample = dict(zip(self.names, arrays, strict=False))
             for name in self.labels.keys() & sample.keys():
                 self.labels[name].check(sample[name])
@@ -63,21 +60,66 @@ class Samples(Dataset[Sample], ABC):
             raise ConversionError(f"{self.describe(index)}: {error}") from None
         return sample
 
+    def check_labels(self) -> None:
+        """Refuse a set that has only background. The first object ends the search."""
+        uses = {k: self.labels[k] for k in self.names if k in self.labels}
+        lacking, seen = {k for k, use in uses.items() if use.has_background}, False
+        # A small set is read again, with other crops.
+        for position in range(max(len(self), _LEAST_DRAWS)):
+            if not lacking:
+                return
+            with suppress(ConversionError):  # it is reported when its turn comes
+                sample, seen = self[position % len(self), Draw.at(0, position)], True
+                lacking = {k for k in lacking if not uses[k].has_object(sample[k])}
+                if not all(sample[k].size > 1 for k in lacking):
+                    return  # class numbers, of which 0 is as good as any
+        if lacking and seen:
+            raise ConversionError(
+                f"All {len(self):,} masks hold only background and ignored pixels, as "
+                f"in {self.describe(0)}. Check that they are the right files, and that "
+                "the loss does not ignore their foreground's value."
+            )
+
+
+class LayerSamples(Samples):
+    def __init__(
+        self, layer: Layer, settings: Settings, batch_size: int, shuffle: bool
+    ) -> None:
+        # A test keeps its own batch, which test_iter multiplies to cover its data.
+        asked = settings.batch_size if layer.phase == "train" else None
+        super().__init__([top.name for top in layer.tops], asked or batch_size, shuffle)
+        self.layer, self.settings = layer, settings
+        if self.batch_size < 1:
+            raise layer.error("needs a batch_size of 1 or more.")
+
+    def check_tops(self, needed: Collection[str]) -> None:
+        """Refuse if a top that the net needs would be made up."""
+
+    def check_labels(self) -> None:
+        if self.layer.phase == "train":
+            super().check_labels()
+
     def existing(self, paths: Iterable[str]) -> list[Path]:
         """Where the paths lead, which must all be there."""
-        found = [self.settings.find(p, self.layer.file.path.parent) for p in paths]
-        if missing := [str(path) for path in found if not os.path.exists(path)]:
+        find, folder = self.settings.paths.find, self.layer.file.path.parent
+        found = [(path, find(path, folder)) for path in paths]
+        if missing := {old: new for old, new in found if not os.path.exists(new)}:
+            folders = list(dict.fromkeys(folder_of(old) or old for old in missing))
+            if len(folders) > _MOST_FOLDERS:
+                folders = [folder_of(os.path.commonprefix(folders)) or "OLD"]
             raise self.layer.error(
-                f"cannot find {listing(dict.fromkeys(missing), most=3)}. Say where a "
-                "folder is now with --path OLD=NEW."
+                f"cannot find {listing(map(str, missing.values()), most=2)}. Say where "
+                f"to look with {' '.join(f'--path {old}=NEW' for old in folders)}, or "
+                "give your own data with --images and --masks."
             )
-        return found
+        return [path for _, path in found]
 
-    def lines(self, source: str) -> list[str]:
-        """The lines of a list file, but for the blank ones."""
+    def lines(self, source: str) -> dict[int, str]:
+        """The lines of a list file by their numbers, but for the blank ones."""
         (path,) = self.existing([source])
         text = str(open_file(path).data, "utf-8-sig", "surrogateescape")
-        if lines := [line.strip() for line in text.splitlines() if line.strip()]:
+        numbered = enumerate(map(str.strip, text.splitlines()), 1)
+        if lines := {number: line for number, line in numbered if line}:
             return lines
         raise self.layer.error(f"has nothing to read: {printable(path)} is blank.")
 

@@ -1,14 +1,13 @@
 """A test net, which shares the weights of the net in training."""
 
-from collections.abc import Mapping
-
 import torch
-from torch import Tensor
+from torch import nn
 
 from caffe2torch.commands.launch import Processes
 from caffe2torch.commands.train.feed import Feed
 from caffe2torch.commands.train.nets import FedNet
 from caffe2torch.commands.train.parallel import totals
+from caffe2torch.commands.train.reports import Figures, figures
 from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.model.loading import instantiate, instantiate_criterion
@@ -43,11 +42,9 @@ class Evaluation:
         self.criterion = instantiate_criterion(conversion).eval()
 
     @torch.no_grad()
-    def run(
-        self, state: Mapping[str, Tensor], turn: int, processes: Processes
-    ) -> dict[str, Tensor]:
+    def __call__(self, model: nn.Module, turn: int, processes: Processes) -> Figures:
         """Each term's mean over `count` batches. Each turn reads on from the last."""
-        device = processes.device
+        device, state = processes.device, model.state_dict()
         shared = {key: state[source] for key, source in self.sources.items()}
         self.model.to(device).load_state_dict(shared, strict=False)
         self.criterion.to(device)
@@ -60,4 +57,4 @@ class Evaluation:
         for batch in self.feed.batches(mine, self.workers):
             for name, term in loss_terms(self.model, self.criterion, batch).items():
                 sums[name] += term / self.count
-        return totals(sums, processes)
+        return figures(totals(sums, processes))

@@ -55,7 +55,7 @@ class Feed:
         epoch, index = divmod(position, length)
         if length in self.shuffled:
             index = int(_order(self.seed, epoch, length)[index])
-        return index, Draw(*np.random.default_rng([self.seed, 0, position]).random(4))
+        return index, Draw.at(self.seed, position)
 
 
 @lru_cache(maxsize=8)

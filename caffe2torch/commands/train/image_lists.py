@@ -1,18 +1,19 @@
 """The data layers that read a list of image files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from caffe2torch.commands.train.datasets import Samples
+from caffe2torch.commands.train.datasets import LayerSamples
 from caffe2torch.commands.train.labels import LabelUse
 from caffe2torch.commands.train.settings import Settings
 from caffe2torch.commands.train.transforms import Draw, resized
 from caffe2torch.errors import ConversionError, dimensions, printable
 from caffe2torch.formats.arrays import Array
-from caffe2torch.formats.images import read_classes, read_foreground, read_image
+from caffe2torch.formats.images import read_classes, read_image
+from caffe2torch.formats.masks import VOID, MaskReader
 from caffe2torch.net.layer import Layer
 from caffe2torch.runtime.preprocessing import resize_bytes
 
@@ -33,7 +34,7 @@ def check_sizes(image: Array, mask: Array) -> None:
         )
 
 
-class ImageData(Samples):
+class ImageData(LayerSamples):
     """Each line holds an image and its class number."""
 
     def __init__(self, layer: Layer, settings: Settings) -> None:
@@ -46,20 +47,29 @@ class ImageData(Samples):
             grayscale=not p.is_color,
         )
         self.root, self.masks = p.root_folder, list[Path]()
+        self.unlabelled: list[int] = []  # the lines without a number
         self.read_list(self.lines(p.source))
         self.refuse_unread(p, layer.fields.transform_param)
 
-    def read_list(self, lines: list[str]) -> None:
-        rows = [_with_number(line) for line in lines]
-        self.images = self.existing(self.root + path for path, _ in rows)
-        self.numbers = [number for _, number in rows]
+    def read_list(self, lines: Mapping[int, str]) -> None:
+        rows = {at: _with_number(line) for at, line in lines.items()}
+        self.images = self.existing(self.root + path for path, _ in rows.values())
+        self.numbers = [number or 0 for _, number in rows.values()]
+        self.unlabelled = [at for at, (_, number) in rows.items() if number is None]
 
-    def read_pairs(self, lines: list[str]) -> None:
-        rows = [line.split() for line in lines]
-        if odd := next((row for row in rows if len(row) != 2), None):
-            raise self.layer.error(
-                f"needs an image and a mask on each line, not {' '.join(odd)[:80]!r}."
-            )
+    def check_tops(self, needed: Collection[str]) -> None:
+        if self.unlabelled and any(name in needed for name in self.names[1:2]):
+            raise self._bad_line(self.unlabelled[0], "a class number after the image")
+
+    def _bad_line(self, number: int, lack: str) -> ConversionError:
+        source = self.layer.fields.image_data_param.source
+        return self.layer.error(f"needs {lack} on line {number} of {source}.")
+
+    def read_pairs(self, lines: Mapping[int, str]) -> None:
+        rows = [line.split() for line in lines.values()]
+        for number, row in zip(lines, rows, strict=True):
+            if len(row) != 2:
+                raise self._bad_line(number, "an image and a mask, without spaces,")
         found = self.existing(self.root + path for row in rows for path in row)
         self.images, self.masks = found[::2], found[1::2]
 
@@ -81,7 +91,7 @@ class ImageData(Samples):
 class ImageSegData(ImageData):
     """DeepLab's and PSPNet's: an image, its class numbers, and its size."""
 
-    def read_list(self, lines: list[str]) -> None:
+    def read_list(self, lines: Mapping[int, str]) -> None:
         fields = self.layer.fields
         p, self.zooms = (
             fields.image_data_param,
@@ -95,7 +105,9 @@ class ImageSegData(ImageData):
         elif p.label_type == "IMAGE":
             super().read_list(lines)
         elif p.label_type == "NONE":
-            super().read_list([f"{line.split()[0]} {self.void}" for line in lines])
+            super().read_list(
+                {at: f"{line.split()[0]} {self.void}" for at, line in lines.items()}
+            )
         else:
             raise self.layer.error("needs a label_type of PIXEL, IMAGE or NONE.")
 
@@ -103,9 +115,7 @@ class ImageSegData(ImageData):
         image = self.image(index)
         size = image.shape[1:]
         if self.masks:
-            mask = resized(
-                read_classes(self.masks[index])[None], self.size, nearest=True
-            )
+            mask = resized(read_classes(self.masks[index])[None], self.size, "nearest")
         else:
             mask = np.full((1, *size), self.numbers[index])
         check_sizes(image, mask)
@@ -114,7 +124,7 @@ class ImageSegData(ImageData):
             zoomed = tuple(max(1, int(n * zoom)) for n in size)
             image, mask = (
                 resize_bytes(image, zoomed),
-                resized(mask, zoomed, nearest=True),
+                resized(mask, zoomed, "nearest"),
             )
         image = self.transform.framed(self.transform.normalized(image), draw, 0)
         mask = self.transform.framed(mask, draw, self.void)
@@ -124,22 +134,24 @@ class ImageSegData(ImageData):
 class ImageLabelmapData(ImageData):
     """HED's, DSS's and RCF's: an image, and a map of edges or of saliency."""
 
-    def read_list(self, lines: list[str]) -> None:
-        self.raw = self.layer.fields.image_data_param.get("normalize") is False
+    def read_list(self, lines: Mapping[int, str]) -> None:
+        raw = self.layer.fields.image_data_param.get("normalize") is False
         self.read_pairs(lines)
+        self.reader = None if raw else MaskReader(self.masks, self.settings.foreground)
 
     def read(self, index: int, draw: Draw) -> Sequence[Array]:
         image, path = self.image(index), self.masks[index]
-        mask = (read_classes if self.raw else read_foreground)(path)[None]
-        mask = resized(mask, self.size)
+        if self.reader:
+            use = self.labels.get(self.names[-1], LabelUse(ignored=(VOID,)))
+            mask = use.from_mask(self.reader.read(path), self.size, soft=False)
+        else:
+            mask = resized(read_classes(path)[None], self.size).round()
         check_sizes(image, mask)
-        use = self.labels.get(self.names[-1], LabelUse())
-        mask = use.from_foreground(mask) if use.skips_weak else mask.round()
         image = self.transform.normalized(image)
         return [self.transform.framed(array, draw) for array in (image, mask)]
 
 
-def _with_number(line: str) -> tuple[str, int]:
-    """A path, which may hold spaces, and the number after it; 0 if there is none."""
+def _with_number(line: str) -> tuple[str, int | None]:
+    """A path, which may hold spaces, and the number after it."""
     match = re.fullmatch(r"(.*\S)\s+(-?\d{1,9})(\.\d*)?", line)
-    return (match[1], int(match[2])) if match else (line, 0)
+    return (match[1], int(match[2])) if match else (line, None)

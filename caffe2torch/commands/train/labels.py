@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from caffe2torch.commands.train.transforms import resized
 from caffe2torch.compiler.ir.graph import Node
 from caffe2torch.compiler.objective.added_losses import ignored_by
 from caffe2torch.compiler.objective.objective import SCORING, Objective
 from caffe2torch.errors import ConversionError
 from caffe2torch.formats.arrays import Array
+from caffe2torch.formats.masks import VOID, Mask
 
 
 @dataclass(frozen=True)
@@ -17,14 +19,42 @@ class LabelUse:
     ignored: tuple[int, ...] = ()
     balanced: bool = False  # the loss counts only the labels that are exactly 0 or 1
     skips_weak: bool = False  # and leaves the others out, as RCF's does
+    fractions: bool = False  # the loss is a cross-entropy of labels in 0..1
 
-    def from_foreground(self, share: Array) -> Array:
-        """The label for a two-class mask in 0..1."""
+    @property
+    def has_background(self) -> bool:
+        """Whether 0 stands for no object. A regression's 0 is a value."""
+        return bool(self.classes or self.fractions or self.balanced)
+
+    def has_object(self, label: Array) -> bool:
+        return not np.isin(label, (0, *self.ignored)).all()
+
+    def from_mask(self, mask: Mask, size: tuple[int, ...], soft: bool = True) -> Array:
+        """The label for a two-class mask, at that size if one is given."""
+        share = resized(mask.share[None], size)
         if self.skips_weak:
-            return np.where(share > 0.5, 1, share)
-        return share.round() if self.classes or self.balanced else share
+            share = np.where(share > 0.5, 1, share)
+        elif self.classes or self.balanced or not soft:
+            share = share.round()
+        if mask.void is None:
+            return share
+        if not self.ignored:
+            raise ConversionError(
+                f"the mask marks pixels to ignore with {VOID}, but the loss counts "
+                f"them. Give it `ignore_label: {VOID}`."
+            )
+        void = resized(mask.void[None], size, "nearest-exact")
+        return np.where(void, self.ignored[0], share)
 
     def check(self, label: Array) -> None:
+        if self.fractions:
+            counted = label[~np.isin(label, self.ignored)]
+            if counted.size and not -1e-3 <= counted.min() <= counted.max() <= 1.001:
+                raise ConversionError(
+                    f"its label goes from {counted.min():g} to {counted.max():g}, but "
+                    "the loss needs 0..1. Give the layer a `scale`, or use --images "
+                    "and --masks."
+                )
         if not self.classes:
             return
         numbers = np.trunc(label)
@@ -56,10 +86,12 @@ def label_uses(objective: Objective) -> dict[str, LabelUse]:
 def _use(scorer: Node) -> LabelUse:
     given = scorer.arguments
     is_softmax = scorer.is_module("SoftmaxLoss", "WeightedMeanSoftmaxLoss")
+    is_sigmoid = scorer.is_module("SigmoidLoss")
     counts = is_softmax or scorer.role == "metric"
     return LabelUse(
         scorer.inputs[0].shape[given.get("dim", 1)] if counts else 0,
         ignored_by(scorer),
-        balanced=scorer.is_module("SigmoidLoss") and bool(given["class_weights"]),
-        skips_weak=given.get("balanced", False) and not given["train_others"],
+        balanced=is_sigmoid and bool(given["class_weights"]),
+        skips_weak=is_sigmoid and given["balanced"] and not given["train_others"],
+        fractions=is_sigmoid and not given["class_weights"],
     )

@@ -1,11 +1,12 @@
 """A solver's nets, each converted and joined to its data."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from caffe2torch.commands.train.databases import Hdf5Data, LmdbData
-from caffe2torch.commands.train.datasets import Samples
+from caffe2torch.commands.train.datasets import LayerSamples
 from caffe2torch.commands.train.image_lists import (
     ImageData,
     ImageLabelmapData,
@@ -13,16 +14,21 @@ from caffe2torch.commands.train.image_lists import (
 )
 from caffe2torch.commands.train.labels import label_uses
 from caffe2torch.commands.train.pairs import Pairs
+from caffe2torch.commands.train.paths import Paths
 from caffe2torch.commands.train.settings import Settings
+from caffe2torch.compiler.lowering.plugins import registry_with
 from caffe2torch.compiler.lowering.registry import Registry
 from caffe2torch.compiler.objective.objective import ends_of
 from caffe2torch.compiler.pipeline import Conversion, prepare_training
 from caffe2torch.errors import ConversionError, listing
+from caffe2torch.formats.files import open_file
+from caffe2torch.formats.message import Message
 from caffe2torch.net.layer import Layer
 from caffe2torch.net.net import Net
+from caffe2torch.net.solver import NetSource, SolverSpec, in_state
 from caffe2torch.options import Options
 
-DATASETS: dict[str, Callable[[Layer, Settings], Samples]] = {
+DATASETS: dict[str, Callable[[Layer, Settings], LayerSamples]] = {
     "ImageData": ImageData,
     "ImageSegData": ImageSegData,
     "ImageLabelmapData": ImageLabelmapData,
@@ -34,26 +40,113 @@ DATASETS: dict[str, Callable[[Layer, Settings], Samples]] = {
 @dataclass(frozen=True)
 class FedNet:
     conversion: Conversion
-    datasets: Sequence[Samples]
+    datasets: Sequence[LayerSamples]
 
 
-def open_datasets(nets: Sequence[Net], settings: Settings) -> list[list[Samples]]:
-    """Each net's data layers. One error names all that is wrong with any of them."""
-    opened: list[list[Samples]] = [[] for _ in nets]
-    faults = []
-    for net, datasets in zip(nets, opened, strict=True):
-        for layer in net.flow.upstream(net.outputs(ends_of(net))):
+def solver_nets(
+    spec: SolverSpec, options: Options, settings: Settings
+) -> tuple[FedNet, list[tuple[FedNet, int]]]:
+    """The net to train, and each test net with its number of batches.
+
+    One error names all that is lacking.
+    """
+    paths = Paths(settings.paths.rules, searches=True)
+    opener = _Opener(replace(settings, paths=paths), registry_with(options.plugins))
+    with opener.noting_faults():
+        weights = settings.weights or spec.weights(paths.find)
+        if weights and not weights.is_dir():
+            open_file(weights)
+        opener.weights = weights
+    net = opener.fed(spec.train_net(), options, settings.images, settings.masks)
+    testing = replace(
+        options, phase="test", init_missing=True, losses={}, aux_from=None
+    )
+    tests = [
+        (test, count or len(test.datasets[0]))
+        for source, count in _test_sources(spec, settings)
+        if (
+            test := opener.fed(
+                source, testing, settings.test_images, settings.test_masks
+            )
+        )
+    ]
+    faults = [paths.advice()] * bool(paths.guesses) + list(opener.faults)
+    if faults or not net:
+        raise ConversionError("\n".join(faults))
+    return net, tests
+
+
+def _test_sources(spec: SolverSpec, settings: Settings) -> list[tuple[NetSource, int]]:
+    """With --test-images the number of batches is 0, for all of them."""
+    interval = settings.test_interval or spec.fields.test_interval
+    sources = spec.test_nets() if interval else []
+    if settings.test_images:
+        blank = Message(spec.fields.train_state.descriptor)
+        return [
+            (sources[0][0] if sources else replace(spec.train_net(), state=blank), 0)
+        ]
+    # With --images they would test on the data of the net's authors.
+    return [one for one in sources if one[1] and not settings.images]
+
+
+class _Opener:
+    """Goes on past each fault, as far as the next step does not need the last."""
+
+    def __init__(self, settings: Settings, registry: Registry) -> None:
+        self.settings, self.registry = settings, registry
+        self.weights: Path | None = None
+        self.faults: dict[str, None] = {}
+
+    @contextmanager
+    def noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except ConversionError as error:
+            self.faults[str(error)] = None
+
+    def fed(
+        self,
+        source: NetSource,
+        options: Options,
+        images: Path | None,
+        masks: Path | None,
+    ) -> FedNet | None:
+        with self.noting_faults():
+            net = source.read(options, self.registry.traits, self.settings.paths.find)
+            options = in_state(options, source.state)
+            if not (images and masks):
+                return self._with_own_data(net, options)
+            conversion = prepare_training(net, self.weights, options, self.registry)
+            pairs = Pairs(images, masks, conversion, self.settings)
+            pairs.check_labels()
+            return FedNet(conversion, [pairs])
+        return None
+
+    def _with_own_data(self, net: Net, options: Options) -> FedNet | None:
+        """The first samples give the shapes that the prototxt leaves open."""
+        layers = [x for x in net.flow.upstream(net.outputs(ends_of(net))) if x.is_input]
+        datasets, shapes = [], {}
+        for layer in layers:
+            with self.noting_faults():
+                dataset = _open(layer, self.settings)
+                for name, array in dataset[0].items():
+                    shapes[name] = (dataset.batch_size, *array.shape)
+                datasets.append(dataset)
+        if len(datasets) < len(layers):
+            # A shape that only the data could give is no further fault.
             try:
-                if layer.is_input:
-                    datasets.append(_open(layer, settings))
+                prepare_training(net, self.weights, options, self.registry)
             except ConversionError as error:
-                faults.append(str(error))
-    if faults:
-        raise ConversionError("\n".join(dict.fromkeys(faults)))
-    return opened
+                if "--input-shape" not in str(error):
+                    raise
+            return None
+        options = replace(options, input_shapes=shapes)
+        conversion = prepare_training(net, self.weights, options, self.registry)
+        _join(conversion, datasets)
+        return FedNet(conversion, datasets)
 
 
-def _open(layer: Layer, settings: Settings) -> Samples:
+def _open(layer: Layer, settings: Settings) -> LayerSamples:
     if layer.type not in DATASETS:
         raise layer.error(
             "is not a data layer that `train` can read. Pass --images and --masks, or "
@@ -66,29 +159,15 @@ def _open(layer: Layer, settings: Settings) -> Samples:
     return dataset
 
 
-def with_own_data(
-    net: Net,
-    datasets: list[Samples],
-    weights: Path | None,
-    options: Options,
-    registry: Registry,
-) -> FedNet:
-    """The first samples give the shapes that the prototxt leaves open."""
-    shapes = {
-        name: (dataset.batch_size, *array.shape)
-        for dataset in datasets
-        for name, array in dataset[0].items()
-    }
-    conversion = prepare_training(
-        net, weights, replace(options, input_shapes=shapes), registry
-    )
+def _join(conversion: Conversion, datasets: Sequence[LayerSamples]) -> None:
+    """Tell each dataset what the losses expect of it, and see that it can give that."""
     assert conversion.objective
-    if unfed := [
-        v.name for v in conversion.objective.graph.inputs if v.name not in shapes
-    ]:
+    needed = [value.name for value in conversion.objective.graph.inputs]
+    given = {name for dataset in datasets for name in dataset.names}
+    if unfed := [name for name in needed if name not in given]:
         raise ConversionError(
-            f"{net.file} has no loss layer, so no data layer gives {listing(unfed)}. "
-            "Add one, or pass --images and --masks."
+            f"{conversion.net.file} has no loss layer, so no data layer gives "
+            f"{listing(unfed)}. Add one, or pass --images and --masks."
         )
     labels = label_uses(conversion.objective)
     seen = {value.name for value in conversion.tree.graph.inputs}
@@ -101,17 +180,5 @@ def with_own_data(
                 f"{images[0].layer.name!r}, so the two would fall out of step. Give "
                 "both lists the same pairs, in the same order."
             )
-    return FedNet(conversion, datasets)
-
-
-def with_pairs(
-    net: Net,
-    folders: tuple[Path, Path],
-    weights: Path | None,
-    options: Options,
-    registry: Registry,
-    settings: Settings,
-) -> FedNet:
-    conversion = prepare_training(net, weights, options, registry)
-    assert conversion.objective
-    return FedNet(conversion, [Pairs(*folders, conversion.objective, settings)])
+        dataset.check_tops(needed)
+        dataset.check_labels()

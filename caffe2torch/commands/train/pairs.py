@@ -1,50 +1,46 @@
 """`--images` and `--masks`: a user's own pairs, in place of the net's data layers."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from caffe2torch.commands.train.datasets import Samples
+from caffe2torch.commands.train.datasets import LayerSamples
 from caffe2torch.commands.train.image_lists import check_sizes, stated_size
 from caffe2torch.commands.train.labels import LabelUse, label_uses
 from caffe2torch.commands.train.settings import Settings
 from caffe2torch.commands.train.transforms import Draw, resized
 from caffe2torch.compiler.ir.graph import Value
-from caffe2torch.compiler.objective.added_losses import VOID
 from caffe2torch.compiler.objective.objective import Objective
+from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.preprocessing.choosing import overridden
 from caffe2torch.compiler.preprocessing.presets import preset
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
-from caffe2torch.errors import ConversionError, listing, printable
+from caffe2torch.errors import ConversionError, printable
 from caffe2torch.formats.arrays import Array
-from caffe2torch.formats.images import (
-    find_images,
-    read_classes,
-    read_foreground,
-    read_image,
-)
-
-_MASKS_TO_SAMPLE = 64
+from caffe2torch.formats.images import read_classes, read_image
+from caffe2torch.formats.masks import MaskReader
+from caffe2torch.formats.pairing import paired
 
 
-class Pairs(Samples):
+class Pairs(LayerSamples):
     """Images and masks, paired by name, and prepared as the net's data layer says."""
 
     def __init__(
-        self, images: Path, masks: Path, objective: Objective, settings: Settings
+        self, images: Path, masks: Path, conversion: Conversion, settings: Settings
     ) -> None:
+        objective = conversion.objective
+        assert objective
         self.image, self.targets = _roles(objective)
         layer = next(x for x, v in objective.graph.tops.items() if self.image in v)
         trains = layer.phase == "train"
         super().__init__(layer, settings, self.image.shape[0] if trains else 1, trains)
         self.names = [value.name for value in (self.image, *self.targets)]
         self.labels = label_uses(objective)
-        self.pairs = _paired(images, masks)
-        spec, self.size = self._preprocessing(), stated_size(layer)
+        self.pairs = paired(images, masks)
+        spec, self.size = self._preprocessing(conversion), stated_size(layer)
         if not (self.size or spec.mean_values):
             self.size = np.shape(spec.mean)[1:]
         follows_image = layer.traits.data == "images" and self.batch_size == 1
@@ -56,10 +52,12 @@ class Pairs(Samples):
         )
         if settings.mirror and trains:
             self.transform = replace(self.transform, mirror=True)
-        sampled = self.pairs[:: -(-len(self.pairs) // _MASKS_TO_SAMPLE)]
-        self.has_void = any(_shows_void(mask) for _, mask in sampled)
 
-    def _preprocessing(self) -> PreprocessingSpec:
+    @cached_property
+    def reader(self) -> MaskReader:
+        return MaskReader([mask for _, mask in self.pairs], self.settings.foreground)
+
+    def _preprocessing(self, conversion: Conversion) -> PreprocessingSpec:
         asked, layer = self.settings, self.layer
         if asked.preset:
             spec = preset(asked.preset)
@@ -67,6 +65,8 @@ class Pairs(Samples):
             spec = PreprocessingSpec(scale=layer.fields.transform_param.scale)
         elif layer.fields.has("transform_param"):
             spec = self.stated_preprocessing()
+        elif (known := conversion.preprocessing) and known.is_known:
+            spec = known  # that of the converted folder which gave the weights
         else:
             raise ConversionError(
                 f"{layer.file} does not say how its images are prepared. Give "
@@ -92,21 +92,18 @@ class Pairs(Samples):
             label = self._label(mask, image.transpose(2, 0, 1), use)
             label = self.transform.framed(label, draw, next(iter(use.ignored), 0))
             if target.shape[2:] != self.image.shape[2:]:
-                label = resized(label, target.shape[2:], nearest=True)
+                label = resized(label, target.shape[2:], "nearest")
             arrays.append(label)
         return arrays
 
     def _label(self, path: Path, image: Array, use: LabelUse) -> Array:
-        if self.has_void and VOID not in use.ignored:
-            raise ConversionError(
-                f"the masks mark pixels to ignore with {VOID}, but the loss counts "
-                f"them. Give it `ignore_label: {VOID}`."
-            )
-        numbered = use.classes > 2 or self.has_void
-        mask = (read_classes if numbered else read_foreground)(path)[None]
-        check_sizes(image, mask)
-        mask = resized(mask, self.size, nearest=numbered)
-        return mask if numbered else use.from_foreground(mask)
+        if use.classes > 2:
+            classes = read_classes(path)[None]
+            check_sizes(image, classes)
+            return resized(classes, self.size, "nearest")
+        mask = self.reader.read(path)
+        check_sizes(image, mask.levels[None])
+        return use.from_mask(mask, self.size)
 
 
 def _roles(objective: Objective) -> tuple[Value, list[Value]]:
@@ -127,27 +124,3 @@ def _roles(objective: Objective) -> tuple[Value, list[Value]]:
             f"takes its mask. This one takes {shapes}: feed it through data layers."
         )
     return images[0], targets
-
-
-def _paired(images: Path, masks: Path) -> list[tuple[Path, Path]]:
-    found, by_stem = find_images(images), defaultdict(list)
-    for mask in find_images(masks):
-        by_stem[mask.stem].append(mask)
-    if not found:
-        raise ConversionError(f"{printable(images)} holds no images. Check the path.")
-    if odd := [path.name for path in found if len(by_stem[path.stem]) != 1]:
-        raise ConversionError(
-            f"{printable(masks)} must hold one mask for each image, with the same "
-            f"name before the extension. It has none, or several, for {listing(odd)}."
-        )
-    pairs = [(path, by_stem[path.stem][0]) for path in found]
-    if pairs[0][0].samefile(pairs[0][1]):
-        raise ConversionError("The images and the masks need a folder each.")
-    return pairs
-
-
-def _shows_void(mask: Path) -> bool:
-    """Whether 255 means "ignore" here, not "foreground": it stands beside 1."""
-    with suppress(ConversionError):  # it has colours, or is reported when it is drawn
-        return set(np.unique(read_classes(mask))) - {0} == {1, VOID}
-    return False

@@ -20,13 +20,15 @@ def totals(terms: Mapping[str, Tensor], processes: Processes) -> dict[str, Tenso
     return dict(zip(terms, parts, strict=True))
 
 
-def share_steps(solver: Solver, criterion: Tree, processes: Processes) -> None:
+def share_steps(solver: Solver, criterion: Tree | None, processes: Processes) -> None:
     """Make a step of all the processes equal one step on all their batches."""
     if processes.count == 1:
         return
     solver.model = nn.parallel.DistributedDataParallel(
         solver.model, find_unused_parameters=True
     )
+    if not criterion:
+        return
     for node in criterion.graph.nodes:
         divisor = node.arguments.get("normalization")
         if divisor in ("valid", "none"):

@@ -1,13 +1,41 @@
 """What a user can ask of a training job, beside the options of its conversion."""
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
-from caffe2torch.errors import ConversionError
-from caffe2torch.formats.files import locate
+from caffe2torch.commands.train.paths import Paths
+from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.options import ImageOptions
+
+OPTIMIZERS = ("adamw", "sgd")
+SCHEDULES = ("cosine", "poly", "constant")
+AUGMENTATIONS = ("mirror", "crop", "colour")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What takes the place of a solver file, for a converted folder."""
+
+    optimizer: str = "adamw"
+    learning_rate: float | None = None  # by default, it follows the weights' size
+    weight_decay: float | None = None  # by default, the optimizer's usual one
+    schedule: str = "cosine"
+    warmup: float = 0.05  # as a share of the iterations
+    epochs: int = 20
+    augment: Collection[str] = AUGMENTATIONS
+
+    def __post_init__(self) -> None:
+        for name in set(self.augment).difference(AUGMENTATIONS):
+            raise ConversionError(
+                f"--augment takes {', '.join(AUGMENTATIONS)} or none, not {name!r}."
+                + did_you_mean(name, AUGMENTATIONS)
+            )
+        for name in ("learning_rate", "weight_decay", "warmup"):
+            if not 0 <= (getattr(self, name) or 0) < math.inf:
+                raise ConversionError(f"{flag(name)} takes a number of 0 or more.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,16 +44,20 @@ class Settings(ImageOptions):
 
     weights: Path | None = None
     folder: Path | None = None
+    force: bool = False
     resume: bool = False
     snapshot: Path | None = None
-    paths: Mapping[str, str] = field(default_factory=dict)
+    paths: Paths = field(default_factory=Paths)
     images: Path | None = None
     masks: Path | None = None
     test_images: Path | None = None
     test_masks: Path | None = None
+    foreground: Collection[int] | None = None
     mirror: bool = False
     batch_size: int | None = None
     max_iter: int | None = None
+    test_interval: int | None = None
+    snapshot_interval: int | None = None
     seed: int | None = None
     device: str | None = None
     workers: int = 2
@@ -38,18 +70,11 @@ class Settings(ImageOptions):
         ):
             if bool(images) != bool(masks):
                 raise ConversionError(f"Give both {prefix}images and {prefix}masks.")
-        if not self.images and (self.image_flags or self.mirror):
-            raise ConversionError(
-                "--preset, --mean, --mirror and their like go with --images. For the "
-                "net's own data, edit its transform_param."
-            )
 
-    def find(self, path: str, folder: Path) -> Path:
-        """Where a path from a file in that folder leads, after the `--path` rules."""
-        for old in sorted(self.paths, key=len, reverse=True):
-            start = old.rstrip("/\\")
-            rest = path[len(start) :]
-            if path.startswith(start) and rest[:1] in ("", "/", "\\"):
-                inner = rest.replace("\\", "/").lstrip("/")
-                return Path(os.path.normpath(self.paths[old]), inner)
-        return locate(path, folder)
+    @property
+    def image_options(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(ImageOptions)}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -20,6 +20,14 @@ class Draw(NamedTuple):
     column: float = 0.5
     mirror: float = 0.5
     zoom: float = 0.5
+    window: float = 0.5
+    brightness: float = 0.5
+    contrast: float = 0.5
+
+    @classmethod
+    def at(cls, seed: int, position: int) -> "Draw":
+        random = np.random.default_rng([seed, 0, position])
+        return cls(*random.random(len(cls._fields)))
 
 
 def planes(image: Pixels) -> Array:
@@ -27,14 +35,12 @@ def planes(image: Pixels) -> Array:
     return image.transpose(2, 0, 1)[::-1].astype(np.float32)
 
 
-def resized(array: Array, size: tuple[int, ...], nearest: bool = False) -> Array:
-    """A mask, as OpenCV resizes it: from the pixels' centres, with no antialiasing."""
+def resized(array: Array, size: tuple[int, ...], mode: str = "bilinear") -> Array:
+    """A mask, with no antialiasing. "nearest" is OpenCV's: half a pixel off."""
     if not size or array.shape[1:] == size:
         return array
     batch = torch.tensor(np.ascontiguousarray(array, np.float32))[None]
-    return F.interpolate(batch, size, mode="nearest" if nearest else "bilinear")[
-        0
-    ].numpy()
+    return F.interpolate(batch, size, mode=mode)[0].numpy()
 
 
 @dataclass(frozen=True)

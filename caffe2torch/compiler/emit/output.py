@@ -10,12 +10,13 @@ from caffe2torch.compiler.emit.preprocess_file import write_preprocess
 from caffe2torch.compiler.emit.solver_file import solver_source
 from caffe2torch.compiler.emit.weights_file import write_weights
 from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.formats.manifest import PROTOTXT_FILE, WEIGHTS_FILE, Manifest
 from caffe2torch.formats.state_file import read_state
 from caffe2torch.net.solver import SolverSpec
 
-_CHECKPOINTS = (".safetensors", ".pt", ".pth", ".ckpt")
+CHECKPOINTS = (".safetensors", ".pt", ".pth", ".ckpt")
 
 
 def sources(conversion: Conversion, solver: SolverSpec | None = None) -> dict[str, str]:
@@ -40,19 +41,31 @@ def write_conversion(
 
     def fill(staged: Path) -> Manifest:
         checksum = write_weights(conversion.tree, staged / WEIGHTS_FILE)
-        for name, text in sources(conversion, solver).items():
-            (staged / name).write_bytes(text.encode())
-        (staged / PROTOTXT_FILE).write_bytes(conversion.net.prototxt)
-        if preprocessing:
-            write_preprocess(preprocessing, conversion.tree.root.name, staged)
-        return {**build_manifest(conversion), "files": {WEIGHTS_FILE: checksum}}
+        manifest = write_code(conversion, preprocessing, staged, solver)
+        return {**manifest, "files": {WEIGHTS_FILE: checksum}}
 
     write_folder(folder, fill, force)
 
 
+def write_code(
+    conversion: Conversion,
+    preprocessing: PreprocessingSpec | None,
+    folder: Path,
+    solver: SolverSpec | None = None,
+) -> Manifest:
+    """All but the weights and the manifest, which it returns."""
+    for name, text in sources(conversion, solver).items():
+        (folder / name).write_bytes(text.encode())
+    (folder / PROTOTXT_FILE).write_bytes(conversion.net.prototxt)
+    if preprocessing:
+        write_preprocess(preprocessing, conversion.tree.root.name, folder)
+    record = preprocessing.record() if preprocessing else None
+    return {**build_manifest(conversion), "preprocessing": record}
+
+
 def _check_tuned_weights(conversion: Conversion, folder: Path) -> None:
     """The user's own checkpoints must never be left beside a model with other keys."""
-    found = (path for suffix in _CHECKPOINTS for path in folder.glob(f"*{suffix}"))
+    found = (path for suffix in CHECKPOINTS for path in folder.glob(f"*{suffix}"))
     if tuned := sorted(path.name for path in found if path.name != WEIGHTS_FILE):
         shapes = {key: w.array.shape for key, w in conversion.tree.weights.items()}
         old = folder / WEIGHTS_FILE

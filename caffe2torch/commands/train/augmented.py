@@ -1,0 +1,93 @@
+"""Images and masks, varied at random and then prepared as `run` prepares images."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from caffe2torch.commands.run.plan import Plan
+from caffe2torch.commands.train.datasets import Samples
+from caffe2torch.commands.train.image_lists import check_sizes
+from caffe2torch.commands.train.labels import LabelUse
+from caffe2torch.commands.train.recipe import IGNORED, IMAGE, MASK
+from caffe2torch.commands.train.transforms import Draw, resized
+from caffe2torch.errors import ConversionError, printable
+from caffe2torch.formats.arrays import Array
+from caffe2torch.formats.images import Pixels, read_classes, read_image
+from caffe2torch.formats.masks import VOID, MaskReader
+
+_LEAST_CROP = 0.8  # of each side
+_COLOUR_CHANGE = 0.2  # of the brightness and of the contrast, either way
+
+
+class AugmentedPairs(Samples):
+    def __init__(
+        self,
+        pairs: Sequence[tuple[Path, Path]],
+        plan: Plan,
+        batch_size: int,
+        augment: Collection[str],
+        foreground: Collection[int] | None,
+    ) -> None:
+        super().__init__([IMAGE, MASK], batch_size, shuffle=True)
+        self.pairs, self.plan, self.augment = pairs, plan, augment
+        self.classes = max(plan.outputs[0].shape[1], 2)
+        self.labels = {MASK: LabelUse(self.classes, (IGNORED,))}
+        masks = [mask for _, mask in pairs]
+        self.reader = MaskReader(masks, foreground) if self.classes == 2 else None
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def describe(self, index: int) -> str:
+        return " with ".join(map(printable, self.pairs[index]))
+
+    def read(self, index: int, draw: Draw) -> Sequence[Array]:
+        image, mask = read_image(self.pairs[index][0]), self._mask(self.pairs[index][1])
+        check_sizes(image.transpose(2, 0, 1), mask)
+        image, mask = self._varied(image, mask, draw)
+        steps, fit = self.plan.steps, self.plan.preprocessing.fit
+        try:
+            inputs = steps(image).numpy()
+        except Exception as error:  # noqa: BLE001, for preprocess.py is the user's code
+            raise ConversionError(f"`preprocess` raised {error!r}.") from None
+        size = inputs.shape[2:]
+        if fit not in ("pad", "letterbox", "windows"):
+            return inputs[0], resized(mask, size, "nearest-exact")
+        _, height, width = mask.shape
+        mask = resized(mask, steps.scaled_size(height, width, 1), "nearest-exact")
+        lacking = np.subtract((1, *size), mask.shape).clip(0)
+        before = lacking // 2 * (fit == "letterbox")
+        margins = np.stack([before, lacking - before], 1)
+        mask = np.pad(mask, margins, constant_values=IGNORED)
+        at = int(draw.window * len(inputs))
+        rows, columns = steps.windows(*mask.shape[1:])[at]
+        return inputs[at], mask[:, rows, columns]
+
+    def _mask(self, path: Path) -> Array:
+        if self.reader:
+            mask = self.reader.read(path)
+            void = False if mask.void is None else mask.void
+            return np.where(void, IGNORED, mask.foreground)[None]
+        classes = read_classes(path)[None]
+        return np.where((classes == VOID) & (self.classes <= VOID), IGNORED, classes)
+
+    def _varied(self, image: Pixels, mask: Array, draw: Draw) -> tuple[Pixels, Array]:
+        if "crop" in self.augment:
+            zoom = _LEAST_CROP + (1 - _LEAST_CROP) * draw.zoom
+            rows, columns = (
+                slice(start := int(share * (n - kept + 1)), start + kept)
+                for n, share in zip(mask.shape[1:], draw[:2], strict=True)
+                for kept in [max(round(n * zoom), 1)]
+            )
+            image, mask = image[rows, columns], mask[:, rows, columns]
+        if "mirror" in self.augment and draw.mirror < 0.5:
+            image, mask = image[:, ::-1], mask[..., ::-1]
+        if "colour" in self.augment:
+            brightness, contrast = (
+                1 + _COLOUR_CHANGE * (2 * x - 1)
+                for x in (draw.brightness, draw.contrast)
+            )
+            levels = np.arange(256) * contrast + image.mean() * (1 - contrast)
+            image = (levels * brightness).round().clip(0, 255).astype(np.uint8)[image]
+        return image, mask
