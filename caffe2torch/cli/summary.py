@@ -28,6 +28,10 @@ def summary(conversion: Conversion, folder: Path) -> str:
         )
         rows.append(("images", preprocessing.describe() + advice))
     rows += zip_longest(["dialect"], dialect.describe(), fillvalue="")
+    if known := dialect.known:
+        is_open = preprocessing and not preprocessing.is_known
+        rows.append(("known", (is_open and known.offer) or known.greeting))
+    rows += [("warning", text) for text in conversion.suspects]
     rows += [(label, text) for label, text in _notes(conversion) if text]
     lines = [
         f"Wrote {folder}: {len(graph.tops)} layers, {count:,} weights",

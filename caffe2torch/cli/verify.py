@@ -31,7 +31,14 @@ def _print_script(context: click.Context, _: object, asked: bool) -> None:
     metavar="DIR",
     help="Run and check this folder's model.py, not a fresh conversion.",
 )
-@click.option("--image", type=PATH, help="An image, in place of the seeded input.")
+@click.option(
+    "--image",
+    "images",
+    type=PATH,
+    multiple=True,
+    help="Images or a folder, to hold against the norms' saved statistics. The first "
+    "also replaces the seeded input.",
+)
 @pixel_options
 @click.option(
     "--against", type=PATH, metavar="NPZ", help="Compare with blobs saved from Caffe."
@@ -71,7 +78,7 @@ def verify(
     prototxt: Path,
     weights: Path | None,
     folder: Path | None,
-    image: Path | None,
+    images: tuple[Path, ...],
     against: Path | None,
     caffe_python: str | None,
     caffe_gpu: bool,
@@ -93,7 +100,7 @@ def verify(
       caffe2torch verify pspnet.prototxt weights.caffemodel --model pspnet \\
           --image street.jpg --report parity.html
     """
-    if against and (image or caffe_python):
+    if against and (images or caffe_python):
         raise click.UsageError(
             "--against brings its own input and values, so it goes with neither "
             "--image nor --caffe-python."
@@ -103,7 +110,7 @@ def verify(
     inputs = (
         prototxt,
         weights,
-        image,
+        *images,
         against,
         options["mean_file"],
         *options["plugins"],
@@ -122,7 +129,7 @@ def verify(
     report = check_parity(
         conversion,
         folder,
-        image=image,
+        images=images,
         against=against,
         caffe_python=caffe_python,
         caffe_gpu=caffe_gpu,

@@ -15,13 +15,14 @@ from caffe2torch.compiler.folders import (
     stand_ins_for,
     with_recorded_net,
 )
-from caffe2torch.compiler.ir.graph import Graph
+from caffe2torch.compiler.ir.graph import Graph, Node
 from caffe2torch.compiler.lowering.blobs import BlobSupply
 from caffe2torch.compiler.lowering.build import lower
 from caffe2torch.compiler.lowering.plugins import registry_with
 from caffe2torch.compiler.lowering.registry import Registry
 from caffe2torch.compiler.lowering.sources import Sources
 from caffe2torch.compiler.lowering.surgery import check_set_layers
+from caffe2torch.compiler.lowering.suspects import suspects
 from caffe2torch.compiler.objective.added_losses import add_extra_losses, fit_losses
 from caffe2torch.compiler.objective.auxiliary import add_auxiliary_head
 from caffe2torch.compiler.objective.gradients import stop_gradients
@@ -61,6 +62,11 @@ class Conversion:
     tree: Tree
     criterion: Tree | None = None  # from the model's outputs and labels to the losses
     objective: Objective | None = None  # both, before they were parted
+    lowered: tuple[Node, ...] = ()  # before any pass
+
+    @property
+    def suspects(self) -> list[str]:
+        return suspects(self.lowered, self.supply.missing, self.options.phase)
 
     @property
     def initialized(self) -> list[Layer]:
@@ -179,6 +185,7 @@ def compile_net(
     check_set_layers(options, lowering.nodes)
     graph, supply = stop_gradients(lowering.graph(), net), lowering.supply
     supply.check_complete()
+    lowered = graph.nodes
     objective = _objective(graph, sources, supply) if scored else None
     criterion, library = None, sources.registry.library
     if objective:
@@ -186,8 +193,10 @@ def compile_net(
         criterion = build_tree(scoring, "Criterion", True, library)
     graph = run_passes(graph, options, for_torch)
     stems = [file.path.stem for file in (net.file, saved.file) if file]
-    stems = [saved.source.manifest["class"]] if saved.source.manifest else stems
-    tree = build_tree(graph, model_name(net.name, *stems), options.flat, library)
+    known, manifest = supply.dialect.known, saved.source.manifest
+    names = [known.name if known else "", net.name, *stems]
+    name = model_name(*([manifest["class"]] if manifest else names))
+    tree = build_tree(graph, name, options.flat, library)
     return Conversion(
         net,
         saved,
@@ -198,6 +207,7 @@ def compile_net(
         tree,
         criterion,
         objective,
+        lowered,
     )
 
 

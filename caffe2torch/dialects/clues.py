@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar, cast
 
 from caffe2torch.dialects.coordinates import mapped_offsets
+from caffe2torch.dialects.known import KnownNet, known_net
 from caffe2torch.net.layer import Layer
 from caffe2torch.net.net import Net
 from caffe2torch.net.weights import SavedWeights
@@ -22,6 +23,10 @@ class Files:
     @cached_property
     def crop_offsets(self) -> dict[Layer, tuple[int, ...] | str]:
         return mapped_offsets(self.net)
+
+    @cached_property
+    def known(self) -> KnownNet | None:
+        return known_net(self.net)
 
     @cached_property
     def by_kind(self) -> dict[str, list[Layer]]:

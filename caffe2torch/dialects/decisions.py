@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from caffe2torch.dialects.clues import Files
-from caffe2torch.dialects.known import known_net
 from caffe2torch.dialects.topics import STOCK, Rule, Topic, dialects_of
 from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.net.layer import Layer
@@ -47,7 +46,8 @@ class Dialect:
                 f"Choose from {', '.join(self.names)}."
             )
         self.net, self.weights, self.named = net, weights, named
-        self.files, self.known = Files(net, weights), known_net(net)
+        self.files = Files(net, weights)
+        self.known = self.files.known
         # By topic; and by "topic 'layer'" where a layer differs from the first.
         self.decisions: dict[str, Decision] = {}
         self._evidence: dict[str, list[Decision]] = {}
@@ -99,7 +99,8 @@ class Dialect:
         for decision in self._net_evidence(name):
             if decision.meaning in allowed or not proved:
                 return decision
-        settled = self.named or (self.known and self.known.dialect)
+        fork = self.named or (self.known and self.known.dialect)
+        settled = fork and not topic.insists
         if layer and not settled and (doubt := self._doubt(topic, layer)):
             cause = f"{doubt}. Published models differ, so say which this is like:"
             choices = "\n  ".join(topic.choices)

@@ -19,10 +19,14 @@ class KnownNet(NamedTuple):
         return f"this is {self.name}'s net"
 
     @property
+    def greeting(self) -> str:
+        return f"This is {self.name}'s net."
+
+    @property
     def offer(self) -> str:
         """Preprocessing belongs to the weights, so it is never assumed."""
         flags = " or ".join(f"--preset {name}" for name in self.presets)
-        return flags and f"This is {self.name}'s net: for its own weights, add {flags}."
+        return flags and f"This is {self.name}'s net: add {flags} for its own weights."
 
 
 def fingerprint(net: Net) -> str:
@@ -47,3 +51,7 @@ def _table() -> dict[str, KnownNet]:
 
 def known_net(net: Net) -> KnownNet | None:
     return _table().get(fingerprint(net))
+
+
+def known_by_name(name: object) -> KnownNet | None:
+    return next((known for known in _table().values() if known.name == name), None)

@@ -25,6 +25,8 @@ class Topic:
         hints: Rules for any layer of the net. A meaning of "" stops the search.
         doubts: Where one of these holds and nothing else tells, the user must.
         choices: The answers that are then offered, a line each.
+        insists: Only a dialect that gives it a meaning answers a doubt. Otherwise
+            any named dialect does, and so does a known net.
         default: The meaning where nothing tells and nothing is in doubt.
         origin: The dialect that the stock meaning is from, if BVLC has none.
         shaping: The meaning changes shapes, so a wrong one may show as a mismatch.
@@ -38,6 +40,7 @@ class Topic:
     hints: Sequence[Rule] = ()
     doubts: Sequence[Clue] = ()
     choices: Sequence[str] = ()
+    insists: bool = False
     default: str = STOCK
     origin: str = STOCK
     shaping: bool = False

@@ -44,6 +44,14 @@ _PSPNET: list[Rule] = [
 ]
 
 
+def for_dss(layer: Layer, files: Files) -> str | None:
+    """A known net of HED's fork, edited so that only DSS's fork reads it."""
+    if not files.known or files.known.dialect not in ("hed", "deepskeleton"):
+        return None
+    fed = (x for x in files.net.layers if x.is_input and _DSS(x, files))
+    return next((f"is fed by {x.name!r}, which sets normalize" for x in fed), None)
+
+
 def from_hed(layer: Layer, files: Files) -> str | None:
     if any(not x.fields.has("crop_param") for x in files.by_kind.get("Crop", ())):
         return "is in a net that crops as HED does, whose forks weigh this loss"
@@ -53,6 +61,7 @@ def from_hed(layer: Layer, files: Files) -> str | None:
 topic(
     "Crop",
     proofs=[(sets("crop_param"), STOCK), (clues.old_format, "hed")],
+    signs=[(for_dss, STOCK)],
     hints=[
         (kind("AutoCrop"), STOCK),
         *((clue, "hed") for clue in _PARSENET),
@@ -71,6 +80,7 @@ topic(
 topic(
     "SigmoidCrossEntropyLoss",
     proofs=[(_CPFP_LOSS, "cpfp")],
+    signs=[(for_dss, STOCK)],
     hints=[
         (kind("AutoCrop"), "rcf"),
         *_CPFP,

@@ -1,10 +1,32 @@
 """MSRNet."""
 
 from caffe2torch.compiler.layers.losses import old_sigmoid_loss
+from caffe2torch.dialects.clues import Files
 from caffe2torch.forks.pspnet import cropped_planes, interp, interp_target
+from caffe2torch.net.layer import Layer
 from caffe2torch.plugin import LayerContext, Value, converts, module, topic
 
-topic("Interp", "msrnet")
+
+def _own_output(layer: Layer, files: Files) -> str | None:
+    """MSRNet's prototxt is not among the known nets, but its demo names this blob."""
+    if files.once(_has_final_fusion):
+        return "is in a net with MSRNet's output, 'final_fusion'"
+    return None
+
+
+def _has_final_fusion(files: Files) -> bool:
+    return any(top.name == "final_fusion" for top in files.net.flow.makers)
+
+
+topic(
+    "Interp",
+    "msrnet",
+    doubts=[_own_output],
+    choices=[
+        "--dialect msrnet: MSRNet (only the first corner is aligned)",
+        "--dialect pspnet: PSPNet, DeepLab and the other forks (both corners are)",
+    ],
+)
 topic("SigmoidCrossEntropyLoss", "msrnet")
 
 

@@ -21,5 +21,6 @@ topic(
         "--dialect darknet: Darknet's ports to Caffe (it does nothing)",
         "Or give the layer its upsample_param { scale: N } back.",
     ],
+    insists=True,
     origin="darknet",
 )

@@ -9,6 +9,7 @@ from caffe2torch.compiler.lowering.dispatch import field_error
 from caffe2torch.compiler.lowering.driver import Lowering
 from caffe2torch.compiler.lowering.missing import missing_weights
 from caffe2torch.compiler.lowering.shape_inference import infer_input_shapes
+from caffe2torch.compiler.lowering.suspects import suspects
 from caffe2torch.compiler.lowering.unknown import first_of_unknown_types, type_error
 from caffe2torch.compiler.pipeline import compile_net, open_sources
 from caffe2torch.dialects.decisions import DialectQuestion
@@ -51,6 +52,7 @@ class Inspection:
     dialect: dict[str, object]
     evidence: list[str]
     weights: Weights
+    warnings: list[str]
     stages: list[StageRow]
     layers: list[LayerRow]
 
@@ -94,6 +96,9 @@ def inspect_net(
     if any("--dialect" in obstacle.message for obstacle in obstacles):
         dialect.update(name=None, reason=_UNDECIDED)
         evidence[0] = _UNDECIDED
+    if known := trial.sources.dialect.known:
+        evidence.append(known.offer or known.greeting)
+    nodes = (node for layer in needed for node in trial.nodes.get(layer, ()))
     rows = list(layer_rows(trial))
     shapes = {name: shape for row in rows for name, shape in row.tops.items()}
     used = {*outputs, *(bottom for layer in needed for bottom in layer.bottoms)}
@@ -116,6 +121,7 @@ def inspect_net(
             [layer.key for layer in missing],
             saved.unused,
         ),
+        warnings=suspects(nodes, trial.supply.missing, net.phase),
         stages=stage_rows(rows),
         layers=rows,
     )

@@ -62,6 +62,7 @@ def _facts(report: Inspection) -> Iterator[tuple[str, str]]:
         yield "missing", listing(weights.missing)
     if weights.unused:
         yield "unused", f"the saved {listing(weights.unused)}"
+    yield from (("warning", text) for text in report.warnings)
 
 
 def _layer_table(report: Inspection) -> Iterator[str]:

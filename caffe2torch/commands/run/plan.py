@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from caffe2torch.commands.run.files import ARRAYS, IMAGE, JSON, OVERLAY
+from caffe2torch.commands.run.offers import offers
 from caffe2torch.commands.run.request import Request
 from caffe2torch.compiler.ir.graph import CLASS_NUMBERS
 from caffe2torch.compiler.preprocessing.signature import Output, Signature, Task
@@ -69,6 +70,7 @@ def make_plan(request: Request) -> Plan:
             f"This net's preprocessing is {preprocessing.describe()}. A guess would "
             f"give wrong results that look right.\n{HOW_TO_TELL}; --mean 0 means plain "
             "BGR in 0..255. `convert` takes the same options, and keeps them."
+            + "".join(f"\n{offer}" for offer in offers(request, signature))
         )
     if preprocessing.pyramid:
         _check_pyramid(signature, 1 + len(preprocessing.pyramid))

@@ -1,24 +1,33 @@
 """Compares the emitted model with an oracle, and names the first difference."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+
+from torch import nn
 
 from caffe2torch.commands.devices import computing_on
 from caffe2torch.commands.verify.compare.precision import Precision
 from caffe2torch.commands.verify.compare.statuses import compare_layers
 from caffe2torch.commands.verify.compare.tf32 import tf32_errors
 from caffe2torch.commands.verify.inputs.dead_outputs import dead_outputs
+from caffe2torch.commands.verify.inputs.images import image_paths
 from caffe2torch.commands.verify.inputs.seeded import InputMaker
 from caffe2torch.commands.verify.memory import check_sizes, within_memory
 from caffe2torch.commands.verify.oracles.oracle import Dump, Oracle, Reference
 from caffe2torch.commands.verify.oracles.pycaffe import dump_with
 from caffe2torch.commands.verify.report.findings import Report, Row
+from caffe2torch.commands.verify.statistics import Statistics, Witness
 from caffe2torch.commands.verify.subject import Inputs, Subject, open_subject
-from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.compiler.lowering.sources import Sources
+from caffe2torch.compiler.pipeline import Conversion, compile_net
+from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import listing
 from caffe2torch.formats.arrays import Array
 from caffe2torch.model.converted import load_preprocessing
+from caffe2torch.model.loading import instantiate
 from caffe2torch.net.layer import Layer
 
 
@@ -26,7 +35,7 @@ def check_parity(
     conversion: Conversion,
     folder: Path | None = None,
     *,
-    image: Path | None = None,
+    images: Sequence[Path] = (),
     against: Path | None = None,
     caffe_python: str | None = None,
     caffe_gpu: bool = False,
@@ -36,9 +45,9 @@ def check_parity(
     """Check a folder's model, or else the one that `convert` would write.
 
     The oracle is the dump `against`, or the Caffe that `caffe_python` imports, or else
-    the built-in reference.
+    the built-in reference. It gets the first of `images`, which are files or folders.
     """
-    precision = Precision(device, dtype)
+    precision, paths = Precision(device, dtype), list(image_paths(images))
     with computing_on(device, dtype == "tf32") as chosen, ExitStack() as stack:
         stack.enter_context(within_memory())
         subject = open_subject(conversion, folder, precision)
@@ -53,7 +62,7 @@ def check_parity(
             dead = dead_outputs(subject, inputs, maker.images)
         else:
             check_sizes(maker.wiring)
-            described, inputs, dead = _liveliest(subject, maker, image)
+            described, inputs, dead = _liveliest(subject, maker, paths)
             wiring.shapes.update(maker.wiring.shapes)  # the batch may have been cut
             source = "the built-in NumPy reference"
             oracle = Reference(conversion, subject, inputs)
@@ -76,19 +85,33 @@ def check_parity(
             suspects, notes = _suspects(first, narrower, conversion, subject)
         both = chosen.type == "cuda" and dtype == "float32" and not first
         tf32 = tf32_errors(subject, inputs) if both else {}
+        statistics, crashed = None, first and not first.own and not folder
+        if paths and not crashed:
+            model = None if folder else subject.model
+            statistics = _statistics(conversion, model, maker, inputs, paths, precision)
     outputs = [row for row in rows if row.blob in wiring.outputs]
     title, notes = conversion.tree.root.name, notes + subject.notes
     return Report(
-        title, source, described, precision, rows, outputs, suspects, dead, notes, tf32
+        title,
+        source,
+        described,
+        precision,
+        rows,
+        outputs,
+        suspects,
+        dead,
+        notes,
+        tf32,
+        statistics,
     )
 
 
 def _liveliest(
-    subject: Subject, maker: InputMaker, image: Path | None
+    subject: Subject, maker: InputMaker, paths: Sequence[Path]
 ) -> tuple[str, dict[str, Array], dict[str, str]]:
     """The first inputs that leave no output dead, or else the fewest."""
     best = None
-    choices = [maker.with_image(image)] if image else maker.seeded()
+    choices = [maker.with_image(paths[0])] if paths else maker.seeded()
     for described, inputs in choices:
         dead = dead_outputs(subject, inputs, maker.images)
         if best is None or len(dead) < len(best[2]):
@@ -97,6 +120,38 @@ def _liveliest(
             break
     assert best
     return best
+
+
+def _statistics(
+    conversion: Conversion,
+    model: nn.Module | None,
+    maker: InputMaker,
+    inputs: Inputs,
+    paths: Sequence[Path],
+    precision: Precision,
+) -> Statistics | None:
+    """Of a fresh conversion, whose norms are neither folded away nor edited."""
+    if not any(layer.traits.unfreeze for layer in conversion.tree.graph.tops):
+        return None
+    if conversion.options.optimize:
+        options = replace(conversion.options, optimize=False)
+        sources = Sources(
+            conversion.net, conversion.weights, options, conversion.registry
+        )
+        conversion, model = compile_net(sources, options.wants_criterion), None
+    tree = conversion.tree
+    witness = Witness(
+        precision.applied_to(instantiate(conversion)) if model is None else model,
+        {x.name: precision.tensor(inputs[x.name]) for x in tree.graph.inputs},
+        [blob.name for blob in maker.fitting],
+        paths,
+        {
+            tree.paths[x]: x.layers[0].key
+            for x in tree.graph.nodes
+            if x.role == "norm" and x.module
+        },
+    )
+    return witness.statistics(maker.preprocessing or PreprocessingSpec())
 
 
 def _fault_unseen_change(rows: list[Row], subject: Subject) -> Row | None:

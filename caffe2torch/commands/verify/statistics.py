@@ -26,6 +26,7 @@ CLEARLY_CLOSER = 0.5
 MOST_IMAGES = 8
 FEWEST_VALUES = 32  # in a channel, for its variance to say anything
 FIRST_NORMS = 2  # by which preprocessing is judged: later ones have evened it out
+BLIND_SPOTS = "The statistics cannot tell RGB from BGR, nor a mean from a nearby one."
 
 
 class Recipe(NamedTuple):
@@ -110,7 +111,8 @@ class Witness:
             for path, module in model.named_modules()
             if _was_gathered(module)
         }
-        spread = paths[:: math.ceil(len(paths) / MOST_IMAGES)] if self.norms else []
+        step = math.ceil(len(paths) / MOST_IMAGES)
+        spread = paths[::step] if paths and self.norms and image_inputs else []
         self.images = [self._resized(read_image(path)) for path in spread]
 
     def statistics(self, preprocessing: PreprocessingSpec) -> Statistics | None:
@@ -126,6 +128,8 @@ class Witness:
 
     def closest(self, preprocessing: PreprocessingSpec) -> tuple[Recipe, float] | None:
         """The recipe that fits the first norms best, if it fits."""
+        if not self.images:
+            return None
         scored = []
         for recipe in self._recipes(preprocessing):
             tried = replace(preprocessing, mean=recipe.mean, scale=recipe.scale)
@@ -133,14 +137,18 @@ class Witness:
         best = min(scored, key=lambda pair: pair[1] + pair[0].rarity)
         return best if best[1] <= LIMIT else None
 
-    def readings(self, spec: PreprocessingSpec, most: float = math.inf) -> list[Reading]:
+    def readings(
+        self, spec: PreprocessingSpec, most: float = math.inf
+    ) -> list[Reading]:
         seen: dict[nn.Module, list[Tensor]] = {}
 
         def see(norm: nn.Module, arguments: tuple[Tensor, ...]) -> None:
             x = arguments[0].float()
             variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0)
             counts = torch.full_like(mean, x.numel() // len(mean))
-            seen.setdefault(norm, []).append(torch.stack([mean, variance, counts]).cpu())
+            seen.setdefault(norm, []).append(
+                torch.stack([mean, variance, counts]).cpu()
+            )
             if len(seen) >= most and norm is next(reversed(seen)):
                 raise _Enough
 
@@ -159,9 +167,12 @@ class Witness:
         for recipe in USUAL:
             gray = (round(sum(recipe.mean) / len(recipe.mean), 1),)
             yield recipe._replace(mean=gray) if is_gray else recipe
-        if any(given.mean_values):
-            yield Recipe(given.mean_values, given.scale * 255)
-            yield Recipe(given.mean_values, given.scale / 255)
+        if not any(mean := given.mean_values):
+            return
+        # A mean that is not the one that everybody tries is likely to be the author's.
+        is_habit = 110 < sum(mean) / len(mean) < 130
+        for factor in (255, 1 / 255):
+            yield Recipe(mean, given.scale * factor, 0 if is_habit else -LIMIT / 2)
 
     def _resized(self, image: Array) -> Array:
         """Once, and not for every recipe."""

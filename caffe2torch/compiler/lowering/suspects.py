@@ -13,7 +13,7 @@ _BATCH = "batch statistics at phase test in {}: results depend on the batch"
 
 
 def suspects(nodes: Iterable[Node], filled: Container[Layer], phase: str) -> list[str]:
-    """A line for each kind. `nodes` are as lowered, and `filled` have no saved blobs."""
+    """A line for each kind. `nodes` are as lowered, and `filled` were not saved."""
     found: dict[str, list[str]] = {}
     for node in nodes:
         for layer in node.layers:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from caffe2torch.commands.verify.inputs.images import stretched_to
 from caffe2torch.commands.verify.inputs.special import special_input
 from caffe2torch.commands.verify.wiring import Wiring
 from caffe2torch.compiler.lowering.build import lower
@@ -17,7 +17,6 @@ from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.formats.images import read_image
 from caffe2torch.net.layer import Blob
-from caffe2torch.runtime.preprocessing import Preprocessing
 
 # The ranges to which published nets scale their pixels, the most common first.
 RANGES = ((-128, 127), (-1, 1), (0, 1), (0, 255), (-16, 16))
@@ -90,19 +89,8 @@ class InputMaker:
 
     def _prepared(self, images: Iterable[Array], blob: Blob) -> Array:
         """Preprocessed, but stretched to the size that the input declares."""
-        _, channels, height, width = self.wiring.shapes[blob]
-        preprocessing = self.preprocessing or PreprocessingSpec()
-        mean = np.asarray(preprocessing.mean)
-        if mean.shape != (channels, height, width):
-            means = mean.reshape(len(mean), -1).mean(1)
-            mean = means if len(means) == channels else means.mean()
-        changes: dict[str, Any] = {
-            "size": (height, width),
-            "fit": "stretch",
-            "frame": None,
-        }
-        changes |= {"mean": mean, "grayscale": channels == 1}
-        steps = Preprocessing(**{**preprocessing.steps(None), **changes})
+        spec = self.preprocessing or PreprocessingSpec()
+        steps = stretched_to(spec, self.wiring.shapes[blob])
         return np.concatenate([steps(image).numpy() for image in images])
 
 

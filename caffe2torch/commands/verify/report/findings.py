@@ -5,6 +5,7 @@ from typing import Literal
 
 from caffe2torch.commands.verify.compare.difference import Difference
 from caffe2torch.commands.verify.compare.precision import Precision
+from caffe2torch.commands.verify.statistics import Statistics
 from caffe2torch.net.layer import Blob, Layer
 
 Status = Literal[
@@ -58,6 +59,7 @@ class Report:
     dead: dict[str, str]  # the outputs that would agree with anything, and why
     notes: list[str]
     tf32_errors: dict[str, float]  # by output; only in float32 on CUDA
+    statistics: Statistics | None  # only with images, and norms that saved any
 
     @property
     def first_difference(self) -> Row | None:

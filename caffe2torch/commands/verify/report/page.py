@@ -4,8 +4,9 @@ import base64
 import html
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,7 +19,9 @@ from caffe2torch.commands.verify.report.wording import (
     details,
     headline,
     setting,
+    testimony,
 )
+from caffe2torch.commands.verify.statistics import LIMIT, Statistics
 from caffe2torch.errors import dimensions, printable
 from caffe2torch.formats.arrays import Array
 
@@ -58,7 +61,10 @@ def _page(report: Report) -> Iterator[str]:
     for row in worst_first[:MOST_OUTPUTS]:
         if row.total:
             yield from _heat_maps("Output", row, row.total)
-    yield "</div><h2>Layers</h2><div class=scrolls><table><thead><tr>"
+    yield "</div>"
+    if report.statistics:
+        yield from _statistics(report.statistics)
+    yield "<h2>Layers</h2><div class=scrolls><table><thead><tr>"
     yield "".join(f"<th>{name}</th>" for name in COLUMNS) + "</tr></thead><tbody>"
     for at, row in enumerate(report.rows):
         content = "".join(f"<td>{_safe(cell)}</td>" for cell in cells(row))
@@ -66,23 +72,54 @@ def _page(report: Report) -> Iterator[str]:
     yield "</tbody></table></div>\n</html>\n"
 
 
-def _chart(report: Report) -> Iterator[str]:
-    def x(at: int) -> float:
-        return round(LEFT + (WIDTH - LEFT) * (at + 0.5) / len(report.rows), 1)
+class _Axes(NamedTuple):
+    """Of a chart with some `points`, whose values are drawn by powers of ten."""
 
-    def y(error: float) -> float:
-        power = min(max(math.log10(error or 1e-99), LOWEST), HIGHEST)
-        share = (HIGHEST - power) / (HIGHEST - LOWEST)
+    points: int
+    lowest: int
+    highest: int
+
+    def x(self, at: int) -> float:
+        return round(LEFT + (WIDTH - LEFT) * (at + 0.5) / self.points, 1)
+
+    def y(self, value: float) -> float:
+        power = min(max(math.log10(value or 1e-99), self.lowest), self.highest)
+        share = (self.highest - power) / (self.highest - self.lowest)
         return round(MARGIN + (HEIGHT - 2 * MARGIN) * share, 1)
 
-    def rule(error: float, kind: str) -> str:
-        return f'<path class="{kind}" d="M{LEFT} {y(error)}H{WIDTH}"/>'
+    def opening(self, title: str, marks: Iterable[str], limit: float) -> Iterator[str]:
+        yield f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{title}">'
+        for mark in marks:
+            yield f'<path class="grid" d="M{LEFT} {self.y(float(mark))}H{WIDTH}"/>'
+            yield f'<text x="{LEFT - 8}" y="{self.y(float(mark)) + 4}">{mark}</text>'
+        yield f'<path class="limit" d="M{LEFT} {self.y(limit)}H{WIDTH}"/>'
 
-    yield f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="Error by depth">'
-    for power in range(LOWEST + 1, HIGHEST, 2):
-        yield rule(10**power, "grid")
-        yield f'<text x="{LEFT - 8}" y="{y(10**power) + 4}">{10**power:.0e}</text>'
-    yield rule(report.precision.tolerance, "limit")
+
+def _statistics(statistics: Statistics) -> Iterator[str]:
+    verdict, *lines = map(_safe, testimony(statistics))
+    kind = "incomplete" if statistics.first_misfit else "agrees"
+    yield f'<h2>Saved statistics</h2><div class="verdict {kind}"><b>{verdict}</b>'
+    yield "".join(f"<p>{line}</p>" for line in lines) + "</div>"
+    axes = _Axes(len(statistics.readings), -2, 1)
+    yield from axes.opening("Distance by depth", ("0.01", "0.1", "1", "10"), LIMIT)
+    for at, reading in enumerate(statistics.readings):
+        yield (
+            f'<circle class="{"misfit" * (reading.distance > LIMIT)}" r="3" '
+            f'cx="{axes.x(at)}" cy="{axes.y(reading.distance)}"><title>'
+            f"{_safe(reading.layer)}: {reading.distance:.2f}</title></circle>"
+        )
+    yield (
+        "</svg><p class=quiet>From the first norm to the last: <span class=dot>&#9679; "
+        "the distance of its input from its saved mean and variance</span>, "
+        "<span class=dash>&#9476; limit</span>.</p>"
+    )
+
+
+def _chart(report: Report) -> Iterator[str]:
+    axes = _Axes(len(report.rows), LOWEST, HIGHEST)
+    marks = (f"{10**power:.0e}" for power in range(LOWEST + 1, HIGHEST, 2))
+    yield from axes.opening("Error by depth", marks, report.precision.tolerance)
+    x, y = axes.x, axes.y
     rows = list(enumerate(report.rows))
     points = (f"{x(at)},{y(row.total.error)}" for at, row in rows if row.total)
     yield f'<polyline points="{" ".join(points)}"/>'

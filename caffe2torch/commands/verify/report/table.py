@@ -10,7 +10,9 @@ from caffe2torch.commands.verify.report.wording import (
     details,
     headline,
     setting,
+    testimony,
 )
+from caffe2torch.commands.verify.statistics import Statistics
 from caffe2torch.errors import printable
 
 _COLOURS = {"differs": "red", "dead": "red", "follows": "yellow", "flip": "cyan"}
@@ -31,5 +33,12 @@ def report_text(report: Report) -> str:
             printable(setting(report)),
             click.style(verdict, _COLOURS.get(report.verdict, "green"), bold=True),
             *(f"  {printable(line).rstrip()}" for line in details(report)),
+            *(_statistics_lines(report.statistics) if report.statistics else ()),
         ]
     )
+
+
+def _statistics_lines(statistics: Statistics) -> list[str]:
+    verdict, *lines = map(printable, testimony(statistics))
+    colour = "yellow" if statistics.first_misfit else "green"
+    return ["", click.style(verdict, colour, bold=True), *(f"  {x}" for x in lines)]

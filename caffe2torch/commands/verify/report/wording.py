@@ -6,6 +6,7 @@ from typing import Any
 
 from caffe2torch.commands.verify.compare.difference import Difference
 from caffe2torch.commands.verify.report.findings import Report, Row
+from caffe2torch.commands.verify.statistics import BLIND_SPOTS, LIMIT, Statistics
 from caffe2torch.errors import dimensions, listing
 from caffe2torch.net.layer import Layer
 
@@ -92,6 +93,35 @@ def details(report: Report) -> Iterator[str]:
         )
 
 
+def testimony(statistics: Statistics) -> Iterator[str]:
+    """A headline, and its details. None of it is about parity."""
+    count, misfit = statistics.images, statistics.first_misfit
+    images = f"{count} images" if count > 1 else "the image"
+    if misfit:
+        yield f"The saved statistics do not fit {images}, from {misfit.layer!r} on."
+        yield (
+            f"Its input has {misfit.deviation_ratio:.3g} times the saved deviation, "
+            f"and a mean that is {misfit.mean_error:.3g} deviations off."
+        )
+    else:
+        largest = max(reading.distance for reading in statistics.readings)
+        yield (
+            f"The saved statistics fit {images}: the largest distance is "
+            f"{largest:.1f}, within {LIMIT}."
+        )
+    if statistics.closer:
+        recipe, distance = statistics.closer
+        yield (
+            f"The first norms {'fit' if misfit else 'are closer'} with {recipe.flags}: "
+            f"a distance of {distance:.1f}, against {statistics.early_distance:.1f}."
+        )
+    elif misfit and statistics.early_distance > LIMIT:
+        yield "No usual mean and scale fits. Check the dialect, and try other images."
+    elif misfit:
+        yield "The first norms fit, so check the dialect of that layer and before it."
+    yield BLIND_SPOTS
+
+
 def _evidence(row: Row, own: Difference) -> str:
     if own.position is None:
         caffe, torch = map(dimensions, own.shapes)
@@ -137,6 +167,7 @@ def as_json(report: Report) -> dict[str, Any]:
         "tolerance": report.precision.tolerance,
         "first_difference": first,
         "tf32_errors": {name: _number(x) for name, x in report.tf32_errors.items()},
+        "statistics": report.statistics and _statistics_json(report.statistics),
         "dead_outputs": report.dead,
         "layers": [
             {
@@ -150,6 +181,31 @@ def as_json(report: Report) -> dict[str, Any]:
                 "note": row.note,
             }
             for row in report.rows
+        ],
+    }
+
+
+def _statistics_json(statistics: Statistics) -> dict[str, Any]:
+    misfit, suggestion = statistics.first_misfit, None
+    if statistics.closer:
+        recipe, distance = statistics.closer
+        suggestion = {"mean": recipe.mean, "scale": recipe.scale, "flags": recipe.flags}
+        suggestion["distance"] = distance
+    return {
+        "fit": not misfit,
+        "summary": list(testimony(statistics)),
+        "images": statistics.images,
+        "limit": LIMIT,
+        "first_misfit": misfit and misfit.layer,
+        "suggestion": suggestion,
+        "layers": [
+            {
+                "layer": reading.layer,
+                "distance": _number(reading.distance),
+                "mean_error": _number(reading.mean_error),
+                "deviation_ratio": _number(reading.deviation_ratio),
+            }
+            for reading in statistics.readings
         ],
     }
 
