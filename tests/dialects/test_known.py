@@ -30,7 +30,7 @@ UPSAMPLED = DATA + layer("Upsample", "up", "data")
 def publish(nets, monkeypatch):
     def add(text, **facts):
         net = open_sources(nets.prototxt(text), None, Options()).net
-        table = {known.fingerprint(net): known.KnownNet("Edge-Net", **facts)}
+        table = {known.fingerprint(net): known.KnownNet("EdgeNet", **facts)}
         monkeypatch.setattr(known, "_table", lambda: table)
 
     return add
@@ -56,8 +56,8 @@ def test_a_known_net_gets_its_dialect_name_and_offer(nets, publish):
     )
     folder = nets.folder / "out"
     shown = run_cli("convert", *nets.files(edited), "-o", folder).output
-    assert "Crop has the hed meaning: this is Edge-Net's net" in shown
-    assert "This is Edge-Net's net: add --preset hed" in shown
+    assert "Crop has the hed meaning: this is EdgeNet's net" in shown
+    assert "This is EdgeNet's net: add --preset hed" in shown
     model = caffe2torch.load(folder)
     assert type(model).__name__ == "EdgeNet" and model.crop.offset == 3
     refused = run_cli(
