@@ -7,7 +7,7 @@ from caffe2torch.compiler.emit.output import write_conversion
 from caffe2torch.compiler.lowering.plugins import registry_with
 from caffe2torch.compiler.pipeline import Conversion, prepare, prepare_training
 from caffe2torch.errors import ConversionError
-from caffe2torch.formats.files import AnyPath
+from caffe2torch.formats.files import AnyPath, Readable, as_path
 from caffe2torch.net.solver import in_state, read_solver
 from caffe2torch.options import Options
 
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 
 def convert(
-    prototxt: AnyPath,
-    weights: AnyPath | None,
+    prototxt: Readable,
+    weights: Readable | None,
     out_dir: AnyPath,
     *,
     force: bool = False,
@@ -40,8 +40,8 @@ def convert(
 
 
 def write_model(
-    prototxt: AnyPath,
-    weights: AnyPath | None,
+    prototxt: Readable,
+    weights: Readable | None,
     folder: Path,
     force: bool,
     solver: AnyPath | None,
@@ -51,23 +51,28 @@ def write_model(
     chosen = Options.for_solver(**options) if solver else Options(**options)
     if spec := read_solver(solver, chosen.defines) if solver else None:
         chosen = in_state(chosen, spec.fields.train_state)
-    conversion = prepare(prototxt, weights, chosen)
+    conversion = prepare(as_path(prototxt, "net"), _weights(weights), chosen)
     write_conversion(conversion, folder, force, spec)
     return conversion
 
 
 def load(
-    prototxt: AnyPath, weights: AnyPath | None = None, **options: Any
+    prototxt: Readable, weights: Readable | None = None, **options: Any
 ) -> "nn.Module":
-    """The model that `convert` would write, with its weights, without writing files."""
-    conversion = prepare(prototxt, weights, _for_tensors(Options(**options)))
+    """The model that `convert` would write, with its weights, without writing files.
+
+    Each file is a path, bytes or an open file.
+    """
+    conversion = prepare(
+        as_path(prototxt, "net"), _weights(weights), _for_tensors(Options(**options))
+    )
     from caffe2torch.model.loading import instantiate
 
     return instantiate(conversion)
 
 
 def load_solver(
-    solver_prototxt: AnyPath, weights: AnyPath | None = None, **options: Any
+    solver_prototxt: Readable, weights: Readable | None = None, **options: Any
 ) -> "Solver":
     """The solver that `convert` would write, over the net that the file names.
 
@@ -75,13 +80,18 @@ def load_solver(
     `optimizer` and `scheduler`. Without weights, the net starts from its fillers.
     """
     chosen = _for_tensors(Options.for_solver(**options))
-    spec = read_solver(solver_prototxt, chosen.defines)
+    spec = read_solver(as_path(solver_prototxt, "solver"), chosen.defines)
     registry = registry_with(chosen.plugins)
     net = spec.train_net().read(chosen, registry.traits)
-    conversion = prepare_training(net, weights or spec.weights(), chosen, registry)
+    start = _weights(weights) or spec.weights()
+    conversion = prepare_training(net, start, chosen, registry)
     from caffe2torch.model.loading import instantiate_solver
 
     return instantiate_solver(conversion, spec)
+
+
+def _weights(given: Readable | None) -> AnyPath | None:
+    return None if given is None else as_path(given, "weights")
 
 
 def _for_tensors(chosen: Options) -> Options:

@@ -17,10 +17,10 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def did_you_mean(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append that offers the nearest known name, or nothing."""
     by_lower_case = {option.lower(): option for option in known}
-    near = get_close_matches(name.lower()[:80], by_lower_case, 1, likeness)
+    near = get_close_matches(name.lower()[:80], by_lower_case, 1)
     return f" Did you mean {by_lower_case[near[0]]!r}?" if near else ""
 
 

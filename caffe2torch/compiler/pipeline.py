@@ -144,7 +144,9 @@ def prepare_training(
 ) -> Conversion:
     """A solver's net with its criterion. Without weights, it starts from fillers."""
     source = _folder_or_file(weights, options)
-    saved = SavedWeights(net, open_file(source) if isinstance(source, Path) else source)
+    saved = SavedWeights(
+        net, open_file(source) if isinstance(source, str | os.PathLike) else source
+    )
     options = replace(options, init_missing=options.init_missing or weights is None)
     conversion = compile_net(Sources(net, saved, options, registry), scored=True)
     conversion.require_criterion()
@@ -153,10 +155,10 @@ def prepare_training(
 
 def _folder_or_file(
     weights: AnyPath | None, options: Options
-) -> WeightsFile | Path | None:
+) -> WeightsFile | AnyPath | None:
     """A folder's weights go back to blobs by way of a conversion with stand-ins."""
     if weights is None or not os.path.isdir(weights):
-        return None if weights is None else Path(weights)
+        return weights
     folder = Path(weights)
     if (folder / CAFFEMODEL_FILE).exists() and not (folder / MANIFEST_FILE).exists():
         return folder / CAFFEMODEL_FILE  # a snapshot of format 1

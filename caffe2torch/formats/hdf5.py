@@ -1,5 +1,6 @@
 """Weights that Caffe saved as HDF5: `data/LAYER/0`, `data/LAYER/1` and so on."""
 
+import io
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import numpy as np
 from caffe2torch.errors import ConversionError
 from caffe2torch.formats.arrays import Array
 from caffe2torch.formats.caffemodel import SavedLayer, check_layer_count
-from caffe2torch.formats.files import SourceFile
+from caffe2torch.formats.files import MemoryFile, SourceFile
 from caffe2torch.formats.recognition import Kind, wrong_file
 
 _MOST_INFLATION = 100  # how many times its size a compressed file may unpack to
@@ -52,7 +53,8 @@ def _h5py(file: object) -> Any:
 def _reading(file: SourceFile) -> Iterator[tuple["_Reader", Any]]:
     h5py = _h5py(file)
     try:
-        with h5py.File(file.path, "r") as root:
+        source = io.BytesIO(file.data) if isinstance(file, MemoryFile) else file.path
+        with h5py.File(source, "r") as root:
             yield _Reader(h5py, file), root
     except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
         raise ConversionError(
@@ -72,10 +74,9 @@ class _Reader:
         data = self.children(root, self.h5py.Group).get("data")
         if data is None:
             raise wrong_file(self.file, Kind.HDF5, "one that holds Caffe's weights")
-        check_layer_count(len(data), self.file)
-        layers = []
-        # Caffe never loads a layer with a slash in its name, which is a nested group.
-        for name, group in self.children(data, self.h5py.Group).items():
+        layers: list[SavedLayer] = []
+        for name, group in self.groups(data):
+            check_layer_count(len(layers) + 1, self.file)
             datasets = self.children(group, self.h5py.Dataset)
             found = {int(key): datasets[key] for key in datasets if key.isdecimal()}
             blobs = [self.array(found[position]) for position in sorted(found)]
@@ -95,6 +96,17 @@ class _Reader:
         if dataset.dtype.kind != "S" or dataset.id.get_offset() is None:
             raise ValueError(f"{dataset.name} is not a text in this file")
         return os.fsdecode(dataset[()].item())
+
+    def groups(self, data: Any) -> Iterator[tuple[str, Any]]:
+        """Each with its path, since a slash in a layer's name makes a nested group."""
+        waiting, seen = [("", data)], {data}
+        for path, parent in waiting:
+            check_layer_count(len(parent), self.file)
+            for name, group in self.children(parent, self.h5py.Group).items():
+                yield path + name, group
+                if group not in seen:  # a group may be linked inside itself
+                    seen.add(group)
+                    waiting.append((f"{path}{name}/", group))
 
     def children(self, group: Any, kind: type) -> dict[str, Any]:
         """Links, which may lead to other files, are not followed."""

@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from google.protobuf import text_encoding, text_format
+from google.protobuf import text_format
 
-from caffe2torch.errors import ConversionError, did_you_mean
+from caffe2torch.errors import ConversionError, did_you_mean, if_misspelt
 from caffe2torch.formats import schema
+from caffe2torch.formats.escapes import unescaped
 from caffe2torch.formats.files import SourceFile
 from caffe2torch.formats.legacy import V1_TYPES, modern_type
-from caffe2torch.formats.message import Message
+from caffe2torch.formats.message import Entry, Message
 from caffe2torch.formats.recognition import recognise, wrong_file
 from caffe2torch.formats.templates import PLACEHOLDER, Defines, filled, placeholders
 
@@ -121,16 +122,12 @@ class _Parser:
             self.skip(":")
             field = message.field(name)
             if not field and not depth and message.descriptor.name == "NetParameter":
-                raise self.error(f"a net has no field {name!r}.{_advice(name)}", line)
+                raise self.error(_not_of_a_net(name, self.text), line)
             for value in self.values(name, field, depth):
                 if field and message.has(name) and not schema.is_repeated(field):
                     earlier = message.entries[name][0]
                     if earlier.value != value:
-                        raise self.error(
-                            f"{name!r} is already set on line {earlier.line}. "
-                            "Remove one of the two.",
-                            line,
-                        )
+                        raise self.error(_set_twice(name, earlier), line)
                 message.add(name, value, line)
             if self.token in (",", ";"):
                 self.advance()
@@ -184,31 +181,30 @@ class _Parser:
             escapes_its_end = (len(body) - len(body.rstrip("\\"))) % 2
             if len(token) < 2 or token[-1] != token[0] or escapes_its_end:
                 raise self.error("this text is never closed. Add its closing quote.")
-            try:
-                parts.append(_unescaped(body) if "\\" in body else body.encode())
-            except ValueError:
-                raise self.error(
-                    f"{token[:60]} has a backslash that starts no escape. Write \\\\ "
-                    "for a backslash, or / in a path."
-                ) from None
+            parts.append(unescaped(body))
             self.advance()
         return decode(b"".join(parts))
 
 
-def _advice(name: str) -> str:
-    """What may have put an unknown field at the top of a net."""
+def _not_of_a_net(name: str, text: str) -> str:
+    cause = f"a net has no field {name!r}."
     if name in schema.descriptor("LayerParameter").fields_by_name:
-        return " It belongs inside a layer: check the braces before it."
-    known = schema.descriptor("NetParameter").fields_by_name
-    return did_you_mean(name, known, 0.8) or (
-        " This is no prototxt, or it is for a rewritten Caffe with a schema of its own."
-    )
+        return f"{cause} It belongs inside a layer: check the braces before it."
+    if hint := if_misspelt(name, schema.descriptor("NetParameter").fields_by_name):
+        return cause + hint
+    if re.search(r"\blayers?\s*[:{<]", text):
+        return (
+            f"the net sets the unknown field {name!r}. A fork's field may change what "
+            "the net computes: look it up in that fork's caffe.proto."
+        )
+    return f"{cause} The file has no `layer` either, so it is no prototxt of a net."
 
 
-def _unescaped(body: str) -> bytes:
-    # A backslash that starts no escape, as in a Windows path, stands for itself.
-    known = r"""(\\(?:[abfnrtv\\'"0-3]|x[0-9a-fA-F]|u[0-9a-fA-F]{4}))|\\"""
-    return text_encoding.CUnescape(re.sub(known, lambda m: m[1] or "\\\\", body))
+def _set_twice(name: str, earlier: Entry) -> str:
+    cause = f"{name!r} is already set on line {earlier.line}, and takes only one value."
+    if type(earlier.value) in (int, float):
+        return f"{cause} A fork that takes a list there computes another layer."
+    return f"{cause} Keep the one that is meant."
 
 
 def _typed(token: str, field: Any) -> Any:
@@ -257,6 +253,11 @@ def _expectation(token: str, field: Any) -> tuple[str, str]:
         return "a name", did_you_mean(bare, known) or f" It takes {', '.join(known)}."
     if field.cpp_type == field.CPPTYPE_STRING:
         meant = modern_type(token) if token in V1_TYPES.values_by_name else token
+        if field.name == "param" and token in _CLOSERS:
+            return "text in quotes", (
+                " `param { }` belongs to `layer`. The old `layers` has `blobs_lr` and "
+                "`weight_decay` in its place."
+            )
         return "text in quotes", f' Did you mean "{meant}"?' * token.isidentifier()
     if field.type == field.TYPE_BOOL:
         return "true or false", ""

@@ -94,13 +94,16 @@ def build_net(
     check_layer_count(len(every) + len(root.input), file)
     level = root.state.level if level is None else level
     state = State(phase, frozenset((*root.state.stage, *stages)), level)
-    active = active_layers(
-        list(_declared_inputs(root, file)), every, state, file, table
-    )
+    declared = dict.fromkeys(_declared_inputs(root, file))
+    active = active_layers(list(declared), every, state, file, table)
     if not active:
         raise ConversionError(
             f"{file} has no layers in the {phase} phase. Check the file, and --phase."
         )
+    if not (root.input_shape or root.input_dim):
+        # Caffe forgets an `input` that has no shape, so a layer may make it instead.
+        made = {t for x in active if not (x.bottom or x in declared) for t in x.top}
+        active = [x for x in active if x not in declared or x.top[0] not in made]
     active = list(with_shared_memory(active, phase, table))
     layers = _wire(with_taps(active, options.outputs or (), file), file, phase, table)
     net = Net(root.name, file, phase, tuple(layers), root, table, legacy)

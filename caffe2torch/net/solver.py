@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from caffe2torch.errors import ConversionError, did_you_mean, printable
+from caffe2torch.errors import ConversionError, did_you_mean, if_misspelt, printable
 from caffe2torch.formats.files import AnyPath, SourceFile, locate, open_file
 from caffe2torch.formats.message import Message
 from caffe2torch.formats.prototxt import read_prototxt
@@ -128,8 +128,9 @@ def read_solver(path: AnyPath, defines: Defines | None = None) -> SolverSpec:
     for message in (p, p.train_state, *p.test_state):
         for name in message.entries:
             if not message.field(name):
-                hint = did_you_mean(name, message.descriptor.fields_by_name)
-                cause = f"a solver has no field {name!r}.{hint or ' Remove it.'}"
+                hint = if_misspelt(name, message.descriptor.fields_by_name)
+                hint = hint or " Remove it to train without what its fork does with it."
+                cause = f"a solver has no field {name!r}.{hint}"
                 raise _error(file, message, name, cause)
     _check_choices(spec)
     _check_numbers(spec)

@@ -109,8 +109,10 @@ def test_weights_that_are_cut_anywhere_are_refused(nets, tmp_path):
     for size in range(2, len(whole)):
         cut = tmp_path / str(size)
         cut.write_bytes(whole[:size])
-        with pytest.raises(caffe2torch.ConversionError, match="truncated") as caught:
+        with pytest.raises(caffe2torch.ConversionError) as caught:
             caffe2torch.load(net, cut)
+        # A file that ends with a layer is whole, as a backbone's is.
+        assert ("truncated" in str(caught.value)) == (size != first)
         assert ("'conv'" in str(caught.value)) == (size >= first)
 
 

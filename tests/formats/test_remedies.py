@@ -58,6 +58,19 @@ def test_a_forks_own_is_not_advised_away(nets, type, fields, cause):
     assert cause in said and "Did you mean" not in said and "emove" not in said
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("speed_up: true\n" + X + conv("y", "x", 1), "the unknown field 'speed_up'"),
+        ("colour: 3", "no prototxt"),
+        ("layers { type: RELU param { lr_mult: 1 } }", "belongs to `layer`"),
+        ("layer { lrn_param { local_size: 3 local_size: 5 } }", "takes a list"),
+    ],
+)
+def test_the_cause_in_a_text(nets, text, cause):
+    assert cause in (said := nets.refusal(text)) and "emove" not in said
+
+
 def test_a_changed_type_is_named(nets, tmp_path):
     path = write_caffemodel(tmp_path / "w", [("y", np.ones((4, 1, 4, 1, 1)))])
     saved = message_class("NetParameter").FromString(path.read_bytes())

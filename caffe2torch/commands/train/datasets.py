@@ -16,7 +16,12 @@ from caffe2torch.commands.train.settings import Settings
 from caffe2torch.commands.train.transforms import Draw, Transform
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.compiler.preprocessing.transform_param import stated_by
-from caffe2torch.errors import ConversionError, did_you_mean, listing, printable
+from caffe2torch.errors import (
+    ConversionError,
+    if_misspelt,
+    listing,
+    printable,
+)
 from caffe2torch.formats.arrays import Array
 from caffe2torch.formats.files import open_file
 from caffe2torch.formats.message import Message
@@ -143,7 +148,7 @@ class LayerSamples(Samples):
             block.ignore("rand_skip", "prefetch", "cache")
             for message, name in block.unread():
                 known = message.descriptor.fields_by_name if message.descriptor else ()
-                hint = "" if name in known else did_you_mean(name, known)
+                hint = "" if name in known else if_misspelt(name, known)
                 raise self.layer.error(
                     f"sets {name!r}, which `train` cannot apply.{hint} Remove it to "
                     "train without it.",

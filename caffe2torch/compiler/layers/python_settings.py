@@ -30,7 +30,7 @@ def python_settings(
         if name not in (*names, *harmless):
             raise layer.error(
                 f"sets {name!r} in its param_str, which the published class does not "
-                "read. Remove it if it does not affect the result."
+                "read. A class that reads it needs a --plugin."
             )
     return settings
 

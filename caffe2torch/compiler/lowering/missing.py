@@ -54,7 +54,7 @@ def _reasons(
     if saved.last_layer in names and not saved.unused:
         after = set(names[names.index(saved.last_layer) + 1 :])
         if all(layer.name in after for layer in missing):
-            yield f"It ends after {saved.last_layer!r}, so it may be truncated."
+            yield f"They all come after its last layer, {saved.last_layer!r}."
 
 
 def _shapes(blobs: list[Array]) -> object:
