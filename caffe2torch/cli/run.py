@@ -59,7 +59,9 @@ def _scales(context: object, parameter: object, text: str) -> list[float]:
     type=click.IntRange(1),
     help="Inputs to a batch.  [default: by their size]",
 )
-@click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is one]")
+@click.option(
+    "--device", help="Such as cuda:1 or mps.  [default: cuda if there is one]"
+)
 def run(**arguments: Any) -> None:
     """Run a converted model on images, or on folders of them.
 

@@ -63,7 +63,7 @@ def _augmentations(_: object, __: object, text: str) -> tuple[str, ...]:
 @click.option(
     "--seed", type=click.IntRange(min=0), help="In place of random_seed or 0."
 )
-@click.option("--device", metavar="cpu|cuda[:N]", help="In place of solver_mode.")
+@click.option("--device", help="Such as cpu, cuda:1 or mps; in place of solver_mode.")
 @click.option(
     "--workers",
     type=_COUNT,

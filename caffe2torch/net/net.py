@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from caffe2torch.errors import ConversionError, did_you_mean
+from caffe2torch.errors import ConversionError, did_you_mean, if_misspelt
 from caffe2torch.formats import schema
 from caffe2torch.formats.caffemodel import check_layer_count
 from caffe2torch.formats.files import SourceFile
@@ -179,7 +179,7 @@ def _wire(
                     f"reads {bottom.name!r}, which no earlier layer makes in the "
                     f"{phase} phase."
                     + (
-                        did_you_mean(bottom.name, versions)
+                        if_misspelt(bottom.name, versions)
                         or " Check its name, and the layers' order and rules."
                     )
                 )
