@@ -55,7 +55,7 @@ def pspnet_bn(layer: LayerContext, x: Value) -> Value:
 
 def bn_weights(layer: LayerContext, x: Value, last_fill: float) -> dict[str, Weight]:
     p = layer.fields.bn_param
-    layer.expect_rank(x, 2, 3, 4)
+    layer.expect_rank(x, 2, 3, 4, 5)  # ECO's takes clips
     blob = (1, x.shape[1], 1, 1)
     return {
         "weight": channel_weight(layer, blob, p.slope_filler),

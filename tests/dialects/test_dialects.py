@@ -12,6 +12,7 @@ from caffe2torch.compiler.lowering.registry import built_in
 from caffe2torch.compiler.pipeline import open_sources
 from caffe2torch.dialects.decisions import Dialect, DialectQuestion
 from caffe2torch.dialects.topics import SHARED_NORMS, STOCK
+from caffe2torch.forks import rc3d
 from caffe2torch.options import Options
 from support import run_cli
 from support.nets import conv, declare, layer, write_caffemodel
@@ -209,6 +210,9 @@ SENSITIVE = {
 }
 
 
+RC3D = (rc3d.PROPOSAL, rc3d.SETTINGS, "ROIPooling")  # which need a video
+
+
 def meanings_of(name):
     topic = built_in().topics[name]
     rules = (*topic.proofs, *topic.signs, *topic.hints)
@@ -219,7 +223,7 @@ def meanings_of(name):
 
 
 @pytest.mark.parametrize(
-    "topic", sorted(built_in().topics.keys() - {SHARED_NORMS, "Scale"})
+    "topic", sorted(built_in().topics.keys() - {SHARED_NORMS, "Scale", *RC3D})
 )
 def test_no_meaning_falls_back_to_stock(nets, monkeypatch, topic):
     prototxt = nets.prototxt(DATA + SENSITIVE[topic])

@@ -86,9 +86,12 @@ def channel_weight(
     filler: Message | None = None,
     fill: float = 0.0,
 ) -> Weight:
-    """The next blob as a vector. Forks save it as (C), (1, C) or (1, C, 1, 1)."""
+    """The next blob as a vector. Forks save it as (C), or (1, C) and axes of 1."""
     channels, saved = math.prod(usual), layer.saved_blobs[layer.weights_taken :]
-    if saved and saved[0].shape in ((channels,), (1, channels), (1, channels, 1, 1)):
+    if saved and saved[0].shape in (
+        (channels,),
+        (1, channels, *[1] * (saved[0].ndim - 2)),
+    ):
         usual = saved[0].shape
     return layer.weight(usual, filler, fill).reshaped(channels)
 

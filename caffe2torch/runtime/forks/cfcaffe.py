@@ -69,7 +69,7 @@ class ErrorWeightedLoss(nn.Module):
         self.ignore, self.normalization = ignore, normalization
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        batch = len(logits)
+        batch = logits.shape[0]
         x, target = as_float_pair(logits.reshape(batch, -1), target.reshape(batch, -1))
         costs = F.binary_cross_entropy_with_logits(x, target, reduction="none")
         positive = target > 0.5

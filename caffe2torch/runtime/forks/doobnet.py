@@ -29,7 +29,7 @@ class AttentionLoss(nn.Module):
         self.beta, self.gamma = beta, gamma
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        batch = len(logits)
+        batch = logits.shape[0]
         x, target = as_float_pair(logits.reshape(batch, -1), target.reshape(batch, -1))
         with torch.no_grad():
             edge, counted = (

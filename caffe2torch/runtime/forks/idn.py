@@ -9,4 +9,4 @@ class AbsoluteLoss(nn.Module):
     """The sum of absolute differences, divided by the batch size."""
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        return row_differences(a, b).abs().sum() / len(a)
+        return row_differences(a, b).abs().sum() / a.shape[0]

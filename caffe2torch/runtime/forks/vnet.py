@@ -19,7 +19,7 @@ class DiceScore(nn.Module):
 
     def forward(self, probabilities: Tensor, labels: Tensor) -> Tensor:
         back, fore = probabilities.unbind(1)
-        fore, truth = as_float_pair(fore, labels.reshape(len(fore), -1) > 0.5)
+        fore, truth = as_float_pair(fore, labels.reshape(fore.shape[0], -1) > 0.5)
         with torch.no_grad():
             found = fore > back
             shared = (found * truth).sum(1, keepdim=True)
