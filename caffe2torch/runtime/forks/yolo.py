@@ -66,7 +66,7 @@ class Yolov3DetectionOutput(nn.Module):
 
     @torch.no_grad()
     def forward(self, *maps: Tensor) -> Tensor:
-        found = []
+        every_box, every_score = [], []
         for x, anchors, stride in zip(maps, self.anchors, self.strides, strict=True):
             size = torch.stack([x.new_full((), x.shape[axis]) for axis in (3, 2)])
             cells = tile_boxes(x.new_zeros(len(anchors), 4), x.shape[2:], (1, 1))
@@ -77,10 +77,11 @@ class Yolov3DetectionOutput(nn.Module):
                 x[..., 2:4].exp() * sizes / (size * stride),
             )
             scores = x[..., 4:5].sigmoid() * x[..., 5:].sigmoid()
-            image, at, labels = torch.where(scores > self.confidence_threshold)
-            scores, boxes = scores[image, at, labels], boxes[image, at]
-            found.append(detection_rows(0, labels + 1, scores, boxes))
-        rows = torch.cat(found)
+            every_box.append(boxes.flatten(0, 1))
+            every_score.append(scores.flatten(0, 1))
+        boxes, scores = torch.cat(every_box), torch.cat(every_score)
+        at, labels = torch.where(scores > self.confidence_threshold)
+        rows = detection_rows(0, labels + 1, scores[at, labels], boxes[at])
         rows = rows[best_first(rows[:, 2])]
         kept = non_max_suppression(rows[:, 3:], self.nms_threshold, inclusive=True)
         return detection_blob(rows[kept], maps[0].shape[0])
