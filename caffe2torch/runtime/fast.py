@@ -23,7 +23,9 @@ class InferenceModel(nn.Module):
 
 
 def is_plain_float(x: Tensor) -> bool:
-    """Whether `x` is worked on in float32, on a CPU."""
+    """Whether `x` is worked on in float32, on a CPU, by torch."""
+    if torch.onnx.is_in_onnx_export():  # its runtimes have their own fast kernels
+        return False
     return (
         x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     )
@@ -52,7 +54,9 @@ class MatrixConv2d(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel, stride, pad = self.kernel_size, self.stride, self.padding
-        if kernel > 1 and x.numel() > 1000 * stride**2 * x.shape[1]:  # too many windows
+        if torch.onnx.is_in_onnx_export() or (
+            kernel > 1 and x.numel() > 1000 * stride**2 * x.shape[1]  # too many windows
+        ):
             weight = self.weight.view(kernel, kernel, x.shape[1], -1)
             return F.conv2d(x, weight.permute(3, 2, 0, 1), self.bias, stride, pad)
         x = x.permute(0, 2, 3, 1)
@@ -203,19 +207,28 @@ class PyramidConv2d(FastConv2d):
         for bins in levels:
             weight = self.bin_weight[start : start + bins.shape[1]]
             start += bins.shape[1]
-            taps = torch.einsum("ncpq,cijk->npiqjk", bins, weight)
-            across = self.spreading(bins.shape[3], y.shape[3], y)
-            rows.append(across @ taps.flatten(3, 4).flatten(1, 2))
-            downs.append(self.spreading(bins.shape[2], y.shape[2], y))
+            n, _, height, width = bins.shape
+            _, side, _, channels = weight.shape
+            taps = bins.permute(0, 2, 3, 1) @ weight.flatten(1)
+            taps = taps.view(n, height, width, side, side * channels).transpose(2, 3)
+            taps = taps.reshape(n, height * side, width * side, channels)
+            rows.append(self.spreading(width, y.shape[3], y) @ taps)
+            downs.append(self.spreading(height, y.shape[2], y))
         context = torch.cat(downs, dim=1) @ torch.cat(rows, dim=1).flatten(2)
-        return y.add_(context.view(len(y), *y.shape[2:], -1).permute(0, 3, 1, 2))
+        context = context.view(y.shape[0], *y.shape[2:], y.shape[1])
+        return y.add_(context.permute(0, 3, 1, 2))
 
     def spreading(self, bins: int, size: int, like: Tensor) -> Tensor:
         """For each position, the share of each bin under each tap."""
-        each = torch.eye(bins, dtype=like.dtype, device=like.device)
-        shares = F.interpolate(each[None], size, mode="linear", align_corners=True)[0]
-        padded = F.pad(shares, (self.padding, self.padding))
-        return padded.unfold(1, size, self.dilation).flatten(0, 1).T
+        taps = torch.arange(self.bin_weight.shape[1], device=like.device)
+        pixels = torch.arange(size, device=like.device)[:, None, None]
+        pixels = pixels + taps * self.dilation - self.padding
+        # In whole numbers, a bin's share falls from `span` at its own place to 0.
+        span = pixels.new_full((), size - 1).clamp(min=1)
+        places = torch.arange(bins, device=like.device)[:, None] * span
+        shares = (span - (pixels * (bins - 1) - places).abs()).clamp(min=0)
+        shares = shares * ((pixels >= 0) & (pixels < size))
+        return torch.div(shares.flatten(1).to(like.dtype), span)
 
 
 class FastLRN(LRN):

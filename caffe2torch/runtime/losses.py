@@ -25,7 +25,7 @@ def reduce_costs(costs: Tensor, counted: Tensor, normalization: str) -> Tensor:
     total = costs.where(counted, 0).sum(dtype=wide)
     if normalization == "valid":
         return total / counted.sum().clamp(min=1)
-    sizes = {"full": costs.numel(), "batch_size": len(costs), "none": 1}
+    sizes = {"full": costs.numel(), "batch_size": costs.shape[0], "none": 1}
     return total / sizes[normalization]
 
 

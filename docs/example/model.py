@@ -6,12 +6,30 @@ Source files, with their SHA-256:
 """
 
 import warnings
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, load_model
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+
+def fx_leaf(layer: Any) -> Any:
+    """Has `torch.fx` record a layer as one call, as it does torch's own."""
+    forward = layer.forward
+
+    @wraps(forward)
+    def call(self: Any, *inputs: Any, **named: Any) -> Any:
+        for x in inputs:
+            tracer: Any = isinstance(x, torch.fx.Proxy) and x.tracer
+            if tracer and (path := tracer.path_of_module(self)):
+                return tracer.create_proxy("call_module", path, inputs, named)
+        return forward(self, *inputs, **named)
+
+    layer.forward = call
+    return layer
 
 
 class FrozenStatsNorm(nn.Module):
@@ -35,6 +53,7 @@ class FrozenStatsNorm(nn.Module):
         return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
 
+@fx_leaf
 class FrozenBatchNorm(FrozenStatsNorm):
     """Its weight and bias do not learn either."""
 
@@ -43,6 +62,7 @@ class FrozenBatchNorm(FrozenStatsNorm):
         self.requires_grad_(False)
 
 
+@fx_leaf
 class ExpectInputSize(nn.Module):
     """Stops an input whose size the net's fixed maps would not fit."""
 
@@ -61,6 +81,7 @@ class ExpectInputSize(nn.Module):
         return x
 
 
+@fx_leaf
 class Interp(nn.Module):
     """Bilinear resize with aligned corners: n becomes (n - 1) // shrink * zoom + 1."""
 

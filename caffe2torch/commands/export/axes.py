@@ -22,7 +22,7 @@ class Axis:
 
     @property
     def is_side(self) -> bool:
-        return self.places[0][1] > 0
+        return self.name in _SIDES
 
     @property
     def usual(self) -> int:
@@ -38,6 +38,10 @@ def candidate_axes(shapes: Mapping[str, Shape]) -> Iterator[Axis]:
     main = max(shapes, key=lambda name: len(shapes[name]), default=None)
     shape = shapes[main] if main else ()
     names = {0: "batch"} if shape else {}
+    if len(shape) > 2 and shape[:2] in shapes.values():  # sequences, and their starts
+        steps = (key for key, other in shapes.items() if other[1:2] == shape[1:2])
+        yield Axis("batch", shape[1], tuple((key, 1) for key in steps))
+        names = {0: "steps"}
     if len(shape) in (4, 5):
         names.update(enumerate(_SIDES[2 - len(shape) :], 2))
     for dim, name in names.items():

@@ -83,7 +83,9 @@ def trace(
         free = (dim for axis in axes for key, dim in axis.places if key == name)
         dynamic[x] = dict.fromkeys(free, torch.export.Dim.AUTO)
     arguments = tuple(tensors.values())
-    with _quiet():
+    # Choosing among its own kernels, torch would assume things about the sizes.
+    backends: Any = torch.backends
+    with _quiet(), backends.mkldnn.flags(False), backends.nnpack.flags(False):
         program = torch.onnx.export(
             model,
             arguments,

@@ -46,9 +46,10 @@ def model_source(conversion: Conversion) -> str:
         model_class(tree, _interface(conversion), head),
         [_LOAD.format(name=tree.root.name, mode=mode, file=WEIGHTS_FILE)],
     ]
-    return source_file(
-        _provenance(conversion), definitions, conversion.registry.library
-    )
+    called = {node.module.name for node in tree.graph.nodes if node.module}
+    leaves = {name for name in called if not name.startswith("nn.")}
+    library = conversion.registry.library
+    return source_file(_provenance(conversion), definitions, library, leaves=leaves)
 
 
 def _provenance(conversion: Conversion) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from caffe2torch.compiler.emit import printer
 from caffe2torch.compiler.ir.library import BUILT_IN, STANDARD_IMPORTS, Library
@@ -21,19 +21,28 @@ def source_file(
     definitions: Sequence[Sequence[str]] = (),
     library: Library = BUILT_IN,
     exports: Iterable[str] = (),
+    leaves: Collection[str] = (),
 ) -> str:
-    """`definitions` are lists of lines. `exports` come from the runtime as well."""
+    """`definitions` are lists of lines. `exports` come from the runtime as well.
+
+    `leaves` are the copied classes that `torch.fx` is not to look into.
+    """
     own = ["\n".join(lines) for lines in definitions]
     used = dict.fromkeys(name for text in own for name in _FREE_NAME.findall(text))
     wanted = [*exports, *(name for name in used if name in library)]
+    wanted = ["fx_leaf"] * bool(leaves) + wanted
     copied = library.definitions(wanted)
     imports = {line for name, line in STANDARD_IMPORTS.items() if name in used}
     imports.update(*(definition.imports for definition in copied))
     head = "\n".join(printer.docstring(description, 0)) + "\n\n" + _imports(imports)
-    parts = [*(definition.text for definition in copied), *own]
+    parts = [_as_leaf(x.text) if x.name in leaves else x.text for x in copied] + own
     # isort leaves one blank line before a constant, and two before a definition.
     gap = "\n\n\n" if parts[0].startswith(("class ", "def ", "@")) else "\n\n"
     return head + gap + "\n\n\n".join(parts) + "\n"
+
+
+def _as_leaf(text: str) -> str:
+    return re.sub("(?m)^class ", "@fx_leaf\nclass ", text, count=1)
 
 
 def _imports(statements: Iterable[str]) -> str:

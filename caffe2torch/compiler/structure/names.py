@@ -13,7 +13,8 @@ from caffe2torch.compiler.ir.library import BUILT_IN, Library
 MAX_ATTRIBUTE = 40
 MAX_LOCAL = 30
 
-# The public attributes of nn.Sequential, and so of nn.Module, and of emitted models.
+# The public attributes of nn.Sequential, and so of nn.Module; of emitted models; and of
+# the GraphModule that tracing makes of one.
 MODULE_ATTRIBUTES = frozenset(
     re.findall(
         r"\w+",
@@ -29,6 +30,8 @@ MODULE_ATTRIBUTES = frozenset(
         register_state_dict_post_hook register_state_dict_pre_hook requires_grad_
         set_extra_state set_submodule share_memory state_dict to to_empty train training
         type xpu zero_grad input_names output_names
+        add_submodule code delete_all_unused_submodules delete_submodule graph meta
+        print_readable range_constraints recompile shape_env to_folder validate_inputs
         """,
     )
 )

@@ -30,4 +30,4 @@ class MultiLabelEdgeLoss(nn.Module):
         share = edges.sum(2, keepdim=True).to(x.dtype) / pixels
         weight = counted * torch.where(bits == 1, 1 - share, share)
         total = F.binary_cross_entropy_with_logits(x, labels, weight, reduction="sum")
-        return total / len(x)
+        return total / x.shape[0]

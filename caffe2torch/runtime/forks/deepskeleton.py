@@ -64,7 +64,7 @@ class SkeletonSigmoidLoss(nn.Module):
     """
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        batch = len(logits)
+        batch = logits.shape[0]
         x, target = as_float_pair(logits.reshape(batch, -1), target.reshape(batch, -1))
         flags = (target != 0).to(x.dtype)
         weight = (flags - flags.mean(1, keepdim=True)).abs()

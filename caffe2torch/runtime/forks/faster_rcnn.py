@@ -182,6 +182,6 @@ class SmoothL1Loss(nn.Module):
         if outside is not None:
             x = x * outside.reshape_as(x)
         if isinstance(self.divisor, str):
-            count = len(a) if self.divisor == "batch_size" else a[:, 0].numel()
+            count = a.shape[0] if self.divisor == "batch_size" else a[:, 0].numel()
             return x.sum() / count
         return x.sum() / self.divisor

@@ -25,8 +25,8 @@ class MultinomialLoss(nn.Module):
     """The batch's mean of -log(the label's probability)."""
 
     def forward(self, probabilities: Tensor, target: Tensor) -> Tensor:
-        rows = probabilities.reshape(len(probabilities), -1)
-        labels = checked_labels(target.reshape(len(rows)).long(), rows.shape[1])
+        rows = probabilities.reshape(probabilities.shape[0], -1)
+        labels = checked_labels(target.reshape(rows.shape[0]).long(), rows.shape[1])
         return F.nll_loss(floored_log(rows), labels)
 
 
@@ -59,7 +59,7 @@ class InfogainLoss(nn.Module):
             logs = scores.log_softmax(self.dim)
             logs = with_gradient_of(logs.clamp(min=math.log(1e-20)), logs)
         else:
-            logs = floored_log(scores.reshape(len(scores), -1))
+            logs = floored_log(scores.reshape(scores.shape[0], -1))
         logs, labels = scores_by_class(logs, target, self.dim)
         classes, counted = logs.shape[1], counted_labels(labels, self.ignore)
         rows = (self.matrix if matrix is None else matrix).reshape(classes, classes)
@@ -75,8 +75,8 @@ class HingeLoss(nn.Module):
         self.squared = squared
 
     def forward(self, scores: Tensor, target: Tensor) -> Tensor:
-        rows = scores.reshape(len(scores), -1)
-        labels = checked_labels(target.reshape(len(rows)).long(), rows.shape[1])
+        rows = scores.reshape(scores.shape[0], -1)
+        labels = checked_labels(target.reshape(rows.shape[0]).long(), rows.shape[1])
         signs = 2 * F.one_hot(labels, rows.shape[1]) - 1
         costs = (1 - signs * rows).relu()
         return (costs.square() if self.squared else costs).sum(1).mean()

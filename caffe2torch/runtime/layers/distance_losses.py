@@ -8,14 +8,16 @@ from caffe2torch.runtime.losses import as_float_pair, with_gradient_of
 
 def row_differences(a: Tensor, b: Tensor) -> Tensor:
     """`a - b`, with one row for each item of the batch."""
-    return torch.sub(*as_float_pair(a.reshape(len(a), -1), b.reshape(len(b), -1)))
+    return torch.sub(
+        *as_float_pair(a.reshape(a.shape[0], -1), b.reshape(b.shape[0], -1))
+    )
 
 
 class EuclideanLoss(nn.Module):
     """Half the sum of squared differences, divided by the batch size."""
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        return row_differences(a, b).square().sum() / (2 * len(a))
+        return row_differences(a, b).square().sum() / (2 * a.shape[0])
 
 
 class ContrastiveLoss(nn.Module):
@@ -37,4 +39,4 @@ class ContrastiveLoss(nn.Module):
             distance = squares.detach().sqrt()
             gap = (self.margin - distance).relu()
             apart = with_gradient_of(gap.square(), -gap / (distance + 1e-4) * squares)
-        return squares.where(similar.reshape(len(a)).long() != 0, apart).mean() / 2
+        return squares.where(similar.reshape(a.shape[0]).long() != 0, apart).mean() / 2

@@ -28,6 +28,16 @@ class FrozenStatsNorm(nn.Module):
         return F.batch_norm(x, mean, variance, self.weight, self.bias, eps=self.eps)
 
 
+def by_batch_statistics(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    """Spelled out for the ONNX exporter, which would use the stored statistics."""
+    dims = (0, *range(2, x.dim()))
+    x = x - x.mean(dims, keepdim=True)
+    zeros = x.new_zeros(x.shape[1])
+    return F.batch_norm(x, zeros, x.square().mean(dims), weight, bias, eps=eps)
+
+
 class BiasedBatchNorm(FrozenStatsNorm):
     """Batch norm as PSPNet trains it: the running variance is the biased one.
 
@@ -51,6 +61,8 @@ class BiasedBatchNorm(FrozenStatsNorm):
         mean = torch.zeros_like(self.running_mean)
         variance = torch.zeros_like(self.running_var)
         weight, bias = self.weight, self.bias
+        if torch.onnx.is_in_onnx_export():
+            return by_batch_statistics(x, weight, bias, self.eps)
         if x.numel() > x.shape[1]:
             # With a momentum of 1, mean and variance receive the batch's own.
             y = F.batch_norm(x, mean, variance, weight, bias, True, 1.0, self.eps)

@@ -10,6 +10,21 @@ from caffe2torch.runtime.layers.precision import widened
 Sides = tuple[int, ...]
 
 
+def is_traced(*sizes: int) -> bool:
+    """Whether a size is left free in an export, whose kernels must be constants."""
+    return not all(isinstance(size, int) for size in sizes)
+
+
+def pool_tiles(x: Tensor, kernel: Sides, largest: bool) -> Tensor:
+    """The mean or maximum of each whole tile, for a kernel that is traced."""
+    for axis, side in enumerate(kernel, 2):
+        starts = torch.arange(x.shape[axis] // side, device=x.device) * side
+        places = starts[:, None] + torch.arange(side, device=x.device)
+        tiles = x.movedim(axis, -1)[..., places]
+        x = (tiles.amax(-1) if largest else tiles.mean(-1)).movedim(-1, axis)
+    return x
+
+
 class PaddedPool(nn.Module):
     """Caffe's windows: the pad may be nearly a kernel, and the last may be empty.
 
@@ -45,15 +60,15 @@ class PaddedPool(nn.Module):
     def fit(self, x: Tensor, fill: float = 0.0) -> Tensor:
         """`x`, padded or cut so that it holds exactly Caffe's windows."""
         kernels, strides, pads = self.windows(x)
-        drop_last = any(pad > 0 for pad in pads) and not self.keep_last
+        drop_last = (self.bins or any(pads)) and not self.keep_last
         margins = []
         for n, kernel, stride, pad in zip(
             x.shape[2:], kernels, strides, pads, strict=True
         ):
             span = n + 2 * pad - kernel + (stride - 1 if self.ceil_mode else 0)
             last = (span // stride + self.extra) * stride
-            if drop_last and last >= n + pad:
-                last -= stride
+            if drop_last:  # written without a test, which a trace would freeze
+                last -= stride * min(last // (n + pad), 1)
             margins.append((pad, last + kernel - n - pad))
         return pad_axes(x, margins, fill)
 
@@ -63,8 +78,10 @@ class MaxPool(PaddedPool):
 
     def forward(self, x: Tensor) -> Tensor:
         kernel, stride, _ = self.windows(x)
-        pool = F.max_pool2d if x.dim() == 4 else F.max_pool3d
-        y: Tensor = pool(self.fit(x, torch.finfo(x.dtype).min), kernel, stride)
+        x = self.fit(x, torch.finfo(x.dtype).min)
+        if is_traced(*kernel):
+            return pool_tiles(x, kernel, largest=True)
+        y: Tensor = (F.max_pool2d if x.dim() == 4 else F.max_pool3d)(x, kernel, stride)
         return y
 
 
@@ -79,8 +96,9 @@ class MaxPoolWithMask(PaddedPool):
         y, places = pool(padded, kernel, stride, return_indices=True)
         mask, step = torch.zeros_like(places), 1
         for axis in range(-1, 1 - x.dim(), -1):
-            mask += (places % padded.shape[axis] - pads[axis]) * step
-            places, step = places // padded.shape[axis], step * x.shape[axis]
+            rest = places // padded.shape[axis]  # `%` of a free size does not export
+            mask += (places - rest * padded.shape[axis] - pads[axis]) * step
+            places, step = rest, step * x.shape[axis]
         mask = torch.where(y > lowest, mask, -1)
         # Half precision cannot count the pixels of a map.
         return y, mask.to(torch.promote_types(x.dtype, torch.float32))
@@ -91,7 +109,9 @@ class AvgPool(PaddedPool):
 
     def forward(self, x: Tensor) -> Tensor:
         kernels, strides, pads = self.windows(x)
-        if x.dim() == 4:
+        if is_traced(*kernels):
+            y = pool_tiles(self.fit(x), kernels, largest=False)
+        elif x.dim() == 4:
             y = F.avg_pool2d(self.fit(x), kernels, strides)
         else:  # which on a CPU lacks half precision
             y = F.avg_pool3d(widened(self.fit(x)), kernels, strides).to(x.dtype)
@@ -150,4 +170,14 @@ class ScaledAvgPool(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         sides = zip(x.shape[2:], self.kernel_size, self.size, strict=True)
         height, width = ((n * kernel + size - 1) // size for n, kernel, size in sides)
-        return F.avg_pool2d(x, (height, width), ceil_mode=True)
+        if not is_traced(height, width):
+            return F.avg_pool2d(x, (height, width), ceil_mode=True)
+        return self.shares(x, 2, height).T @ x @ self.shares(x, 3, width)
+
+    @staticmethod
+    def shares(x: Tensor, axis: int, kernel: int) -> Tensor:
+        """Each pixel's share in each bin."""
+        n = x.shape[axis]
+        own = torch.arange(n, device=x.device)[:, None] // kernel
+        inside = own == torch.arange((n + kernel - 1) // kernel, device=x.device)
+        return inside.to(x.dtype) / inside.sum(0)

@@ -30,7 +30,7 @@ class SigmoidLoss(nn.Module):
         self.train_others = train_others
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:
-        batch = len(logits)
+        batch = logits.shape[0]
         x, target = as_float_pair(logits.reshape(batch, -1), target.reshape(batch, -1))
         costs = F.binary_cross_entropy_with_logits(x, target, reduction="none")
         if self.class_weights is None:

@@ -27,6 +27,8 @@ def non_max_suppression(
     for `pairwise_iou`. Where a graph is traced, call `survivors` with a row for each
     label in place of `labels`.
     """
+    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        raise RuntimeError("A TorchScript trace would fix the boxes. Use torch.export.")
     if labels is None and torch.compiler.is_compiling():
         every = torch.ones_like(boxes[None, :, 0], dtype=torch.bool)
         rules = threshold, limit, margin, eta, inclusive, overlap
