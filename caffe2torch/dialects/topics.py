@@ -9,6 +9,7 @@ from caffe2torch.net.declarations import note_declared
 
 STOCK = "stock"
 SHARED_NORMS = "BatchNorm sharing"
+REPEATED_NAMES = "a repeated name"
 
 # A clue, followed by the meanings that it allows, the likeliest first.
 Rule = tuple[Clue, str] | tuple[Clue, str, str] | tuple[Clue, str, str, str]

@@ -1,7 +1,7 @@
 """Which saved blob each layer of a net gets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +71,19 @@ class SavedWeights:
     def unused(self) -> list[str]:
         """The names of the saved layers that the net lacks."""
         return [saved.name for saved in self.unmatched]
+
+    @cached_property
+    def in_turn(self) -> dict[Slot, Array]:
+        """The blobs of layers that share a name, if each took the next saved copy."""
+        repeated = {x.name for x in self.net.layers if x.key != x.name}
+        copies = [x for x in self.source.layers if x.name in repeated and x.blobs]
+        found: dict[Slot, Array] = {}
+        for name in {saved.name for saved in copies}:
+            layers = (x for x in self.net.layers if x.name == name and not x.is_input)
+            own = (saved.blobs for saved in copies if saved.name == name)
+            for layer, blobs in zip(layers, own, strict=False):
+                found.update({stated_slot(layer, i): x for i, x in enumerate(blobs)})
+        return found
 
     def _assign(self, layer: Layer, saved: SavedLayer) -> None:
         if saved.damaged:

@@ -211,6 +211,8 @@ SENSITIVE = {
 
 
 RC3D = (rc3d.PROPOSAL, rc3d.SETTINGS, "ROIPooling")  # which need a video
+# The tests of cv2.dnn hold that dialect's meanings to OpenCV itself.
+OPENCVS = {k for k, x in built_in().topics.items() if [*x.meanings] == ["opencv"]}
 
 
 def meanings_of(name):
@@ -219,11 +221,11 @@ def meanings_of(name):
     by_evidence = {m for _, *found in rules for m in found}
     assert by_evidence | {topic.default} <= {*topic.meanings, STOCK, ""}
     # These go by a block, by saved blobs, and by a field.
-    return set(topic.meanings) - {"deeplab", "intel", "textboxes-plus"}
+    return set(topic.meanings) - {"opencv", "deeplab", "intel", "textboxes-plus"}
 
 
 @pytest.mark.parametrize(
-    "topic", sorted(built_in().topics.keys() - {SHARED_NORMS, "Scale", *RC3D})
+    "topic", sorted(built_in().topics.keys() - OPENCVS - {SHARED_NORMS, "Scale", *RC3D})
 )
 def test_no_meaning_falls_back_to_stock(nets, monkeypatch, topic):
     prototxt = nets.prototxt(DATA + SENSITIVE[topic])

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from caffe2torch.compat.engine.blobs import Blob, BlobVec
-from caffe2torch.compat.engine.converted import Converted
 from caffe2torch.compat.engine.data_layers import MemoryData
 from caffe2torch.compat.engine.running import Engine
 from caffe2torch.compat.engine.saving import save_caffemodel, save_hdf5
@@ -85,13 +84,7 @@ class Net:
         self._engine = engine = Engine(sources, _input_shapes(sources))
         self._callbacks: dict[str, list[Callback]] = {}
         self._weights_file = sources.weights.file and str(sources.weights.file)
-        self._unloaded = {
-            step: _checksums(step)
-            for step in engine.steps
-            if isinstance(step, Converted)
-            and step.source in step.supply.missing
-            and step.source not in step.supply.fixed
-        }
+        self._unloaded = {step: _checksums(step) for step in engine.unloaded()}
         self._layer_names = [step.name for step in engine.steps]
         self._blob_names = list(engine.blobs)
         self._blobs = list(engine.blobs.values())

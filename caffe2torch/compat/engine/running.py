@@ -20,6 +20,7 @@ from caffe2torch.compiler.lowering.sources import Sources
 from caffe2torch.errors import dimensions
 from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.formats.caffemodel import unpadded
+from caffe2torch.net.layer import Layer
 from caffe2torch.net.weights import SavedWeights, Slot, stated_slot
 
 
@@ -92,6 +93,20 @@ class Engine:
             self.loaded.add(step)
             for blob, source in zip(step.weights, theirs.weights, strict=True):
                 blob.values = source.values
+
+    def unloaded(self) -> list[Step]:
+        """The layers whose weights only fillers have made, fixed kernels aside."""
+        return [
+            step
+            for step in self.steps
+            if isinstance(step, Converted)
+            and step not in self.loaded
+            and step.source in step.supply.missing
+            and step.source not in step.supply.fixed
+        ]
+
+    def position(self, layer: Layer | None) -> int:
+        return next(at for at, step in enumerate(self.steps) if step.source is layer)
 
     def weights(self) -> dict[Blob, tuple[float, float]]:
         """Each weight once, in Caffe's order, with its `lr_mult` and `decay_mult`."""
@@ -178,7 +193,8 @@ class Engine:
             slot = lambda index: step.supply.slot(layer, index)  # noqa: E731
             del step.weights[len(arrays) :]
         else:
-            arrays = _fitted(step, saved.of(layer)) if layer in saved.counts else []
+            is_saved = step.weights and layer in saved.counts
+            arrays = _fitted(step, saved.of(layer)) if is_saved else []
             slot = lambda index: stated_slot(layer, index)  # noqa: E731
         for index, blob in enumerate(step.weights):
             step.weights[index] = self._shared.setdefault(slot(index), blob)

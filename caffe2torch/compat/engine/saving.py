@@ -5,7 +5,6 @@ from pathlib import Path
 
 from caffe2torch.compat.engine.blobs import Blob
 from caffe2torch.compat.engine.steps import Step
-from caffe2torch.errors import ConversionError
 from caffe2torch.formats.arrays import Array
 from caffe2torch.formats.caffemodel import SavedLayer
 from caffe2torch.formats.caffemodel_writer import write_layers
@@ -27,11 +26,6 @@ def save_hdf5(steps: Sequence[Step], path: Path) -> None:
     entries: dict[str, Array | None] = {"data": None}
     stored: set[Blob] = set()
     for step in (step for step in steps if step.weights):
-        if "/" in step.name:
-            raise ConversionError(
-                f"Caffe's HDF5 cannot hold the layer {step.name!r}, which has a slash "
-                "in its name. Save a caffemodel instead."
-            )
         entries[f"data/{step.name}"] = None
         for index, blob in enumerate(step.weights):
             if blob not in stored:

@@ -11,6 +11,7 @@ from caffe2torch.compiler.ir.graph import Weight
 from caffe2torch.compiler.lowering.fillers import fixed_upsampling, run_filler
 from caffe2torch.compiler.lowering.missing import missing_weights
 from caffe2torch.compiler.lowering.sources import Sources
+from caffe2torch.dialects.topics import REPEATED_NAMES, STOCK
 from caffe2torch.errors import dimensions
 from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.formats.caffemodel import MAX_AXES, unpadded
@@ -48,6 +49,8 @@ class BlobSupply:
         self.dialect, self.fillers = sources.dialect, sources.registry.fillers
         self.init_missing = init_missing
         self.blobs = dict(saved.blobs)
+        if saved.in_turn and self.dialect.meaning(REPEATED_NAMES) != STOCK:
+            self.blobs.update(saved.in_turn)
         self.apart: set[Layer] = set()  # the layers that keep their own shared copies
         self.fixed: dict[Layer, str] = {}  # as good as saved, each with its filler
         self.missing: dict[Layer, None] = {}  # an ordered set of all that were filled

@@ -43,6 +43,8 @@ def _reasons(
                 "loads every saved copy into the first layer of a name, and none into "
                 "the rest."
             )
+            if (layer.key, 0) in saved.in_turn:
+                yield "With --dialect opencv, each takes the next copy instead."
         elif PLACEHOLDER.search(layer.name):
             yield f"{layer.name!r} has a placeholder in it. Fill that with --define."
         elif alike := spare[_shapes(blobs_of(layer))]:
