@@ -7,12 +7,15 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from caffe2torch.errors import ConversionError, did_you_mean
 
 PHASES = ("test", "train")
 EXTRA_LOSSES = ("iou", "edge")
+# What an output can be taken as.
+TakenAs = Literal["map", "classes", "scores", "image", "raw"]
+TAKEN_AS: tuple[TakenAs, ...] = get_args(TakenAs)
 ORIGINAL = "original"
 MOST_SIDE = 1 << 14
 
@@ -74,6 +77,8 @@ class Options(ImageOptions):
             default is "test", or "train" with a solver, `aux_from` or `losses`.
         outputs: The blobs to return; by default, those that no layer reads.
             "@LAYER" is a layer's top before later layers change it in place.
+        taken_as: What the output is, where the net does not prove it: a "map",
+            "classes" for each pixel, "scores" of classes, an "image", or "raw".
         input_shapes: Shapes by input name, in place of what the prototxt declares.
         dialect: The fork whose meaning ambiguous layers have.
         init_missing: Take weights that the caffemodel lacks from the fillers.
@@ -93,6 +98,7 @@ class Options(ImageOptions):
 
     phase: str = ""
     outputs: Sequence[str] | None = None
+    taken_as: TakenAs | None = None
     input_shapes: Mapping[str, Sequence[int]] | None = None
     dialect: str | None = None
     init_missing: bool = False
@@ -117,6 +123,10 @@ class Options(ImageOptions):
         if self.phase not in PHASES:
             raise ConversionError(
                 f"The phase is 'test' or 'train', not {self.phase!r}."
+            )
+        if self.taken_as not in (None, *TAKEN_AS):
+            raise ConversionError(
+                f"--as takes {', '.join(TAKEN_AS)}, not {self.taken_as!r}."
             )
         for name in ("outputs", "stages", "plugins"):
             if isinstance(one := getattr(self, name), str | PathLike):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from caffe2torch.options import PHASES, Options
+from caffe2torch.options import PHASES, TAKEN_AS, Options
 
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
@@ -56,8 +56,16 @@ def adding(*parameters: Callable[[Any], Any]) -> Callable[[CommandT], CommandT]:
     return add
 
 
+as_option = click.option(
+    "--as",
+    "taken_as",
+    type=click.Choice(TAKEN_AS),
+    help="What the output is, where the net does not prove it: a grayscale map, a "
+    "class for each pixel, scores of classes, an image, or only arrays.",
+)
 # The fields of `Options` that training takes too.
 training_options = adding(
+    as_option,
     click.option(
         "--input-shape",
         "input_shapes",

@@ -45,3 +45,8 @@ def convert(
     if conversion.objective:
         click.echo("\nThe total of Criterion, in losses.py, is the sum of:")
         click.echo("\n".join(f"  {line}" for line in conversion.objective.describe()))
+    elif conversion.options.wants_criterion:
+        click.echo(
+            "\nThere is no Criterion: the net has no loss, and nothing shows that an "
+            "output holds logits.\nIf one does, pass --as map, classes or scores."
+        )

@@ -4,8 +4,13 @@ from typing import Any
 
 import click
 
-from caffe2torch.cli.common import PATH
-from caffe2torch.cli.image_flags import numbers, pixel_options, size_option
+from caffe2torch.cli.common import PATH, as_option
+from caffe2torch.cli.image_flags import (
+    foreground_option,
+    numbers,
+    pixel_options,
+    size_option,
+)
 from caffe2torch.commands.run.request import Request
 
 MOST_SCALE = 4
@@ -38,12 +43,14 @@ def _scales(context: object, parameter: object, text: str) -> list[float]:
     multiple=True,
     help="The output to show. Repeat it to average maps.",
 )
+@as_option
 @click.option("--every-input", is_flag=True, help="Give each input the same image.")
 @click.option("--overlay", is_flag=True, help="Also draw the result on the image.")
 @click.option("--raw", is_flag=True, help="Also save the arrays, as STEM.npz.")
 @click.option(
     "--masks", metavar="DIR", type=PATH, help="Score against masks of the same stems."
 )
+@foreground_option
 @click.option(
     "--first-class",
     metavar="N",
@@ -51,7 +58,7 @@ def _scales(context: object, parameter: object, text: str) -> list[float]:
     default=0,
     help="The number of the net's first class: 1 for ADE20K.",
 )
-@click.option("--labels", type=PATH, help="A file of class names, one a line.")
+@click.option("--labels", type=PATH, help="Class names: one a line, or a label map.")
 @click.option("--min-score", type=float, help="Leave out boxes with a lower score.")
 @click.option(
     "--batch-size",
@@ -62,8 +69,9 @@ def _scales(context: object, parameter: object, text: str) -> list[float]:
 @click.option(
     "--device", help="Such as cuda:1 or mps.  [default: cuda if there is one]"
 )
+@click.option("--force", is_flag=True, help="Let the results replace files of yours.")
 def run(**arguments: Any) -> None:
-    """Run a converted model on images, or on folders of them.
+    """Run a converted model on images, folders of them, or list files.
 
     Each image gives STEM.png at its own size, or a detector's boxes as STEM.json, or
     a classifier's top five. The exit status is 1 if any image failed.

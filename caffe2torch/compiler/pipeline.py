@@ -15,9 +15,11 @@ from caffe2torch.compiler.folders import (
     stand_ins_for,
     with_recorded_net,
 )
-from caffe2torch.compiler.ir.graph import Graph, Node
+from caffe2torch.compiler.ir.graph import Graph, Node, Value
+from caffe2torch.compiler.ir.kinds import Meaning
 from caffe2torch.compiler.lowering.blobs import BlobSupply
 from caffe2torch.compiler.lowering.build import lower
+from caffe2torch.compiler.lowering.output_kinds import value_meanings
 from caffe2torch.compiler.lowering.plugins import registry_with
 from caffe2torch.compiler.lowering.registry import Registry
 from caffe2torch.compiler.lowering.sources import Sources
@@ -36,6 +38,7 @@ from caffe2torch.compiler.preprocessing.choosing import (
 )
 from caffe2torch.compiler.preprocessing.signature import Signature
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
+from caffe2torch.compiler.preprocessing.tasks import told_meanings
 from caffe2torch.compiler.structure.names import model_name
 from caffe2torch.compiler.structure.tree import Tree, build_tree
 from caffe2torch.dialects.decisions import Dialect
@@ -115,7 +118,8 @@ class Conversion:
             return scorer
         raise ConversionError(
             f"{self.net.file} has no loss layer in the {self.options.phase} phase, and "
-            "no logits that a loss would fit. Add a loss layer to it."
+            "nothing shows that an output holds logits. Add a loss layer to it, or ask "
+            "for a cross-entropy with --as map, --as classes or --as scores."
         )
 
 
@@ -188,12 +192,14 @@ def compile_net(
     graph, supply = stop_gradients(lowering.graph(), net), lowering.supply
     supply.check_complete()
     lowered = graph.nodes
-    objective = _objective(graph, sources, supply) if scored else None
+    meanings = value_meanings(graph, net)
+    meanings |= told_meanings(graph.knowing(meanings), options, saved.source.manifest)
+    objective = _objective(graph, sources, supply, meanings) if scored else None
     criterion, library = None, sources.registry.library
     if objective:
         graph, scoring = split_objective(objective)
         criterion = build_tree(scoring, "Criterion", True, library)
-    graph = run_passes(graph, options, for_torch)
+    graph = run_passes(graph.knowing(meanings), options, for_torch)
     stems = [file.path.stem for file in (net.file, saved.file) if file]
     known, manifest = supply.dialect.known, saved.source.manifest
     names = [known.name if known else "", net.name, *stems]
@@ -213,10 +219,15 @@ def compile_net(
     )
 
 
-def _objective(graph: Graph, sources: Sources, supply: BlobSupply) -> Objective | None:
+def _objective(
+    graph: Graph,
+    sources: Sources,
+    supply: BlobSupply,
+    meanings: Mapping[Value, Meaning],
+) -> Objective | None:
     objective, options = own_objective(graph), sources.options
     if options.phase == "train" or not objective.terms:
-        objective = fit_losses(objective)
+        objective = fit_losses(objective, meanings)
     objective = add_auxiliary_head(objective, sources, supply)
     objective = add_extra_losses(objective, options.losses)
     return objective if objective.terms else None

@@ -45,5 +45,26 @@ def migrated(manifest: Manifest) -> Manifest:
             steps["grayscale"] = steps.pop("grey")
         if manifest["phase"] == "test":  # these were taken, and had no effect
             manifest["options"].update(aux_from=None, losses={})
+        for name, output in manifest["outputs"].items():
+            output.update(_proved_kind(name, output, manifest["layers"]))
         manifest["format"] = 2
     return manifest
+
+
+def _proved_kind(name: str, output: Manifest, layers: Manifest) -> Manifest:
+    """Format 1 said "logits" of any convolution or sum, and has no wiring to ask.
+
+    Its order of layers still tells whether a sigmoid or a softmax came last.
+    """
+    last = latest = None
+    for layer in layers.values():
+        if layer["type"] in ("Sigmoid", "Softmax", "Convolution", "InnerProduct"):
+            latest = layer["type"]
+        if any(top["blob"] == name for top in layer["tops"]):
+            last = latest
+    if output["kind"] == "logits":
+        return {
+            "kind": "activations" if last in ("Sigmoid", "Softmax") else "raw values"
+        }
+    is_softmax = output["kind"] == "probabilities" and last == "Softmax"
+    return {"classes": output["shape"][1]} if is_softmax and output["shape"][1:] else {}

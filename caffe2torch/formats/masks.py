@@ -32,7 +32,7 @@ class Mask(NamedTuple):
 
 
 class _Picture(NamedTuple):
-    image: Image.Image  # of mode L
+    path: Path
     counts: dict[int, int]  # the pixels of each value that it holds
     is_labelled: bool  # a palette gives each value a colour, and 0 black
 
@@ -57,12 +57,12 @@ class MaskReader:
     def __init__(
         self, paths: Sequence[Path], foreground: Collection[int] | None = None
     ) -> None:
-        self.foreground, marks, soft = foreground, [], 0
+        self.foreground, self._sample = foreground, list[_Picture]()
         for path in sample_of(paths):
             with suppress(ConversionError):  # it is reported when its turn comes
-                picture = _picture(path)
-                marks.append(picture.marks)
-                soft += picture.is_soft
+                self._sample.append(_opened(path)[1])
+        marks = [picture.marks for picture in self._sample]
+        soft = sum(picture.is_soft for picture in self._sample)
         ones = sum(1 in found and found <= {1, VOID} for found in marks)
         whites = marks.count({255}) + soft
         self._marks_void = {1, VOID} in marks and ones >= whites
@@ -78,19 +78,22 @@ class MaskReader:
                 )
             self.has_void = _leaves_void(foreground) and VOID in self.values
 
+    def check_sample(self) -> None:
+        """Ask now for what `read` would ask of a sampled mask, before any work."""
+        for picture in self._sample:
+            self._meaning(picture)
+
     def read(self, path: Path) -> Mask:
-        picture = _picture(path)
-        chosen, has_void = self._meaning(picture, path)
-        values = np.asarray(picture.image)
+        image, picture = _opened(path)
+        chosen, has_void = self._meaning(picture)
+        values = np.asarray(image)
         void = values == VOID if has_void and VOID in picture.counts else None
         if chosen is None or picture.marks == set(chosen) == {255}:
             return Mask(values, void)
         table = [255 * (value in chosen) for value in range(256)]
-        return Mask(np.asarray(picture.image.point(table)), void)
+        return Mask(np.asarray(image.point(table)), void)
 
-    def _meaning(
-        self, picture: _Picture, path: Path
-    ) -> tuple[Collection[int] | None, bool]:
+    def _meaning(self, picture: _Picture) -> tuple[Collection[int] | None, bool]:
         """The foreground's values, or None for gray levels; and whether 255 is void."""
         counts, marks = picture.counts, picture.marks
         if self.foreground:
@@ -107,9 +110,9 @@ class MaskReader:
         if picture.is_soft or is_white:
             return None, False
         raise ConversionError(
-            f"The mask {path} holds the values {_in_short(counts)}, so its foreground "
-            f"is not known. Name it, as in --foreground {max(marks - {VOID})}, or "
-            "--foreground 129-255 for a range."
+            f"The mask {picture.path} holds the values {_in_short(counts)}, so its "
+            f"foreground is not known. Name it, as in --foreground "
+            f"{max(marks - {VOID})}, or --foreground 129-255 for a range."
         )
 
 
@@ -127,7 +130,8 @@ def _leaves_void(foreground: Collection[int]) -> bool:
     return 0 not in foreground and VOID not in foreground
 
 
-def _picture(path: Path) -> _Picture:
+def _opened(path: Path) -> tuple[Image.Image, _Picture]:
+    """Its values as an image of mode L, and what they are."""
     mask = open_image(path)
     is_labelled = has_class_palette(mask) and not any((mask.getpalette() or [])[:3])
     if is_labelled:
@@ -137,7 +141,7 @@ def _picture(path: Path) -> _Picture:
     elif mask.mode != "L":
         mask = _as_shown(in_bytes(mask, path).convert("RGBA"))
     counts = {value: count for value, count in enumerate(mask.histogram()) if count}
-    return _Picture(mask, counts, is_labelled)
+    return mask, _Picture(path, counts, is_labelled)
 
 
 def _as_shown(mask: Image.Image) -> Image.Image:

@@ -34,9 +34,9 @@ _TOKEN = re.compile(
 
 
 def read_prototxt(
-    file: SourceFile, message_name: str, defines: Defines | None = None
+    file: SourceFile, message_name: str | None, defines: Defines | None = None
 ) -> Message:
-    """Parse a text file as the schema's message of that name."""
+    """Parse a text file as the schema's message of that name, or without a schema."""
     if not (kind := recognise(file)).is_text:
         raise wrong_file(file, kind, "the prototxt")
     if len(file.data) > MAX_BYTES:
@@ -44,7 +44,7 @@ def read_prototxt(
             f"{file} is larger than {MAX_BYTES >> 20} MiB, the limit for a prototxt. "
             "Keep weights in a caffemodel."
         )
-    root = Message(schema.descriptor(message_name), line=1)
+    root = Message(message_name and schema.descriptor(message_name), line=1)
     _Parser(file, defines or {}).fields(root, closer="", depth=0)
     return root
 
@@ -121,7 +121,11 @@ class _Parser:
             self.advance()
             self.skip(":")
             field = message.field(name)
-            if not field and not depth and message.descriptor.name == "NetParameter":
+            if (
+                not field
+                and message.descriptor is schema.descriptor("NetParameter")
+                and not depth
+            ):
                 raise self.error(_not_of_a_net(name, self.text), line)
             for value in self.values(name, field, depth):
                 if field and message.has(name) and not schema.is_repeated(field):

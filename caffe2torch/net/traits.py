@@ -21,6 +21,9 @@ Content = Literal[
     "cont",  # 0 where a sequence starts, else 1
     "flags",  # 0 or 1
     "fractions",  # from 0 to 1
+    "logits",  # of a sigmoid
+    "class logits",  # of a softmax along softmax_param's axis
+    "estimates",  # of a target's values, as they stand
     "offsets",  # small, and of either sign
     "size",  # only its shape is read
     "schedule",  # a value that follows the iteration, not the input

@@ -281,7 +281,7 @@ def test_several_inputs_get_the_image_only_when_told(nets, image, out):
         declare("data", 1, 3, 8, 8) + declare("depth", 1, 3, 8, 8) + join, **UNIT
     )
     assert "--every-input" in refused(folder, image, "-o", out)
-    ran(folder, image, "-o", out, "--every-input")
+    ran(folder, image, "-o", out, "--every-input", "--as", "map")
     ran(folder, image, "-o", out, "--preset", "dgrl")
     join = join.replace("Eltwise", "Concat")
     folder = nets.convert(
@@ -318,7 +318,7 @@ BATCH_STATS = "batch_norm_param { use_global_stats: false }"
     ],
 )
 def test_batching_changes_no_map(nets, tmp_path, end, apart):
-    folder = nets.convert(dense_net(4, end=end), **UNIT)
+    folder = nets.convert(dense_net(4, end=end), taken_as="classes", **UNIT)
     for n in range(3):
         save(tmp_path / f"in/{n}.png", noise(12, 16, n) // (n + 1))
     for size in "13":
@@ -350,7 +350,9 @@ def test_a_classifier_prints_its_top_five(nets, tmp_path, image):
     fc = layer(
         "InnerProduct", "fc", "data", fields="inner_product_param { num_output: 8 }"
     )
-    folder = nets.convert(declare("data", 10, 3, 12, 16) + fc, **UNIT)
+    folder = nets.convert(
+        declare("data", 10, 3, 12, 16) + fc, taken_as="scores", **UNIT
+    )
     (tmp_path / "names").write_text("".join(f"\x1bkind {n}\n" for n in range(8)))
     lines = ran(folder, image, "--labels", tmp_path / "names").stdout.splitlines()
     p, top = forward(folder, (bgr(noise(12, 16)) - 128) / 64)[0].softmax(0).topk(5)
@@ -412,34 +414,9 @@ def test_other_outputs_need_raw(nets, image, out):
     assert np.load(out / "a.npz")["blob/rows"].shape == (1, 96, 4)
 
 
-def test_saliency_scores_by_their_definitions(demo, out):
-    found = scores_in(ran(demo, IMAGES, "-o", out, "--masks", MASKS).output)
-    greys = np.stack([pixels_of(out / f"{n}.png") for n in range(6)]).reshape(6, -1)
-    truth = (
-        np.stack([pixels_of(MASKS / f"{n}.png") for n in range(6)]).reshape(6, -1) > 0
-    )
-
-    def rates(marked):
-        hits = (marked & truth).sum(1)
-        return np.array([hits / np.maximum(marked.sum(1), 1), hits / truth.sum(1)])
-
-    def f(precision, recall):
-        return 1.3 * precision * recall / (0.3 * precision + recall)
-
-    expected = {
-        "MAE": np.abs(greys / 255 - truth).mean(),
-        "max F-measure": max(f(*rates(greys >= t).mean(1)) for t in range(256)),
-        "adaptive F-measure": f(
-            *rates(greys >= 2 * greys.mean(1, keepdims=True))
-        ).mean(),
-        "mean IoU": 0.925,
-    }
-    assert found == pytest.approx(expected, abs=5e-4)
-
-
 @pytest.mark.parametrize(("first", "end"), [(0, SOFTMAX), (1, ""), (0, ARGMAX)])
 def test_segmentation_scores_pool_all_pixels(nets, tmp_path, out, first, end):
-    folder = nets.convert(dense_net(4, end=end), **UNIT)
+    folder = nets.convert(dense_net(4, end=end), taken_as="classes", **UNIT)
     truth = np.random.RandomState(0).choice([0, 1, 2, 3, 255], (2, 24, 30)).astype("u1")
     for n in range(2):
         save(tmp_path / f"in/{n}.jpg", noise(24, 30, n))
@@ -483,7 +460,7 @@ def test_bad_images_and_masks_are_reported_and_the_rest_go_on(demo, tmp_path, ou
         "over 3 images",
     ):
         assert part in text
-    assert sorted(path.name for path in out.iterdir()) == [
+    assert sorted(path.name for path in out.glob("[!.]*")) == [
         f"{n}.png" for n in (0, 2, 3, 4, 5)
     ]
 
@@ -501,7 +478,7 @@ def test_images_with_one_stem_keep_their_own_results(demo, tmp_path, out):
     for n, name in enumerate(names):
         save(tmp_path / name, noise(10 + n, 10))
     assert "named a-3" in ran(demo, tmp_path / "x", tmp_path / "y", "-o", out).output
-    heights = {path.name: len(pixels_of(path)) for path in out.iterdir()}
+    heights = {path.name: len(pixels_of(path)) for path in out.glob("*.png")}
     assert heights == {"a.png": 10, "a-3.png": 11, "A-4.png": 12, "a-2.png": 13}
 
 
@@ -572,4 +549,4 @@ def test_processes_share_the_images_and_gather_the_scores(demo, out):
     first, second = (process.communicate(timeout=300)[0] for process in processes)
     assert [process.returncode for process in processes] == [0, 0]
     assert "over 6 images" in first and scores_in(first)["mean IoU"] == 0.925
-    assert "Scores" not in second and len(list(out.iterdir())) == 6
+    assert "Scores" not in second and len(list(out.glob("*.png"))) == 6

@@ -189,6 +189,7 @@ def test_data_that_cannot_be_read_as_caffe_would(tmp_path, data, message):
 
 def folders(tmp_path, net=None, **settings):
     net = net or declare("data", 5, 3, 9, 11) + conv("scores", "data", 2)
+    net += layer("Softmax", "prob", "scores") * ("Loss" not in net)
     paths = {"images": tmp_path / "images", "masks": tmp_path / "masks"}
     return feed_of(write_job(tmp_path, net), **{"mean": [0], **paths, **settings})
 

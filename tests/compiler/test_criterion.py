@@ -103,7 +103,8 @@ def test_miscounted_flags_are_refused(nets, field):
 def test_a_deploy_net_is_scored_on_its_logits(nets, channels, end):
     text = DATA + conv("scores", "data", channels)
     text += layer(end, "prob", "scores", top="scores") if end else ""
-    model, criterion = opened(nets.convert(text, phase="train"))
+    told = None if end else "map"
+    model, criterion = opened(nets.convert(text, phase="train", taken_as=told))
     logits = model(X)
     assert torch.equal(logits, model.scores(X))
     if channels == 1:

@@ -226,7 +226,7 @@ def test_only_a_layer_that_is_declared_affine_is_folded(nets, plug, kind, stays)
 
 def test_a_plugin_survives_an_auxiliary_head(nets, plug):
     text = NET + conv("scores", "shift", 2)
-    folder = nets.convert(text, aux_from="gain", **plug())
+    folder = nets.convert(text, aux_from="gain", taken_as="map", **plug())
     model = import_file(folder / "model.py").load()
     assert set(model(torch.ones(2, 3, 8, 6))) == {"scores", "aux_interp"}
 

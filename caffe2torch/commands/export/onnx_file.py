@@ -18,7 +18,7 @@ from caffe2torch.commands.export.samples import (
 )
 from caffe2torch.compiler.emit.folder import untouched_files
 from caffe2torch.compiler.folders import reopening_options
-from caffe2torch.compiler.ir.graph import BOXES
+from caffe2torch.compiler.ir.kinds import OutputKind
 from caffe2torch.compiler.pipeline import compile_net, open_sources
 from caffe2torch.compiler.preprocessing.signature import Signature
 from caffe2torch.compiler.preprocessing.spec import Steps
@@ -45,7 +45,11 @@ def onnx_of(
     # An edited model may take and give other blobs than the manifest has.
     names = list(getattr(model, "input_names", signature.inputs))
     outputs = list(getattr(model, "output_names", signature.outputs))
-    boxes = {name for name, output in signature.outputs.items() if output.kind == BOXES}
+    boxes = {
+        name
+        for name, output in signature.outputs.items()
+        if output.kind is OutputKind.BOXES
+    }
     original = Original(model, outputs, boxes)
     exported = _optimized(folder, plugins) if optimize else model
     if given is not None:

@@ -2,86 +2,108 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from caffe2torch.errors import ConversionError
+from caffe2torch.formats.files import open_file
 from caffe2torch.formats.images import find_images
-from caffe2torch.formats.writing import writing
+from caffe2torch.formats.pairing import is_pair, masks_by_name, name_in, without_masks
+from caffe2torch.formats.recognition import recognise
 
 IMAGE, JSON, ARRAYS, OVERLAY = ".png", ".json", ".npz", ".overlay.jpg"
+_LISTS = (".txt", ".lst", ".list")
+_ENDINGS = ("", ".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".bmp")  # for a bare name
 
 
 class ImageJob(NamedTuple):
     image: Path
-    stem: str  # of its results
+    stem: str  # of its results: its path below the folder given, less the extension
+    mask: Path | None = None
 
 
-def list_jobs(paths: Sequence[Path]) -> list[ImageJob]:
-    """A job for each image. A stem that is taken gets a number: a, a-2, a-3."""
-    found = (
-        image
-        for path in paths
-        for image in (find_images(path) if os.path.isdir(path) else [path])
-    )
-    images = list(dict.fromkeys(found))
-    if not images:
-        raise ConversionError(
-            f"There are no images in {paths[0]}. Subfolders are not searched, so "
-            "name them."
+def list_jobs(
+    paths: Sequence[Path], out: Path | None, masks: Path | None
+) -> list[ImageJob]:
+    """A job for each image. A name that is taken gets a number: a, a-2, a-3."""
+    names: dict[Path, str] = {}
+    for path in paths:
+        for image, name in _named_images(path, list(filter(None, (out, masks)))):
+            names.setdefault(image, name)
+    if not names:
+        raise ConversionError(f"There are no images in {paths[0]}. Check the path.")
+    partners = {}
+    if masks:
+        by_name = masks_by_name(
+            masks, outside=[*filter(os.path.isdir, paths), *filter(None, [out])]
         )
+        names = {
+            image: names[image] for image in without_masks(names, by_name.values())
+        }
+        if not (partners := _partners(names, by_name)):
+            raise ConversionError(
+                f"{masks} has no mask with the stem of any image. Check --masks."
+            )
     # Some file systems do not tell upper case from lower.
-    taken = {image.stem.casefold() for image in images}
+    taken = {name.casefold() for name in names.values()}
     counts: Counter[str] = Counter()
     jobs = []
-    for image in images:
-        stem, key = image.stem, image.stem.casefold()
+    for image, name in names.items():
+        stem, key = name, name.casefold()
         counts[key] += 1
         if counts[key] > 1:
             while f"{key}-{counts[key]}" in taken:
                 counts[key] += 1
             stem = f"{stem}-{counts[key]}"
-        jobs.append(ImageJob(image, stem))
+        jobs.append(ImageJob(image, stem, partners.get(image)))
     return jobs
 
 
-def masks_by_stem(folder: Path, jobs: Iterable[ImageJob]) -> dict[str, Path]:
-    """Where a mask was saved in several formats, the PNG counts."""
-    ordered = sorted(find_images(folder), key=lambda mask: mask.suffix == IMAGE)
-    masks = {mask.stem: mask for mask in ordered}
-    first: dict[str, Path] = {}
-    for image, _ in jobs:
-        other = first.setdefault(image.stem, image)
-        if other.parent != image.parent:
-            raise ConversionError(
-                f"{other} and {image} would be scored against one mask. Run each "
-                "folder with its own --masks."
-            )
-    if masks.keys().isdisjoint(first):
-        raise ConversionError(
-            f"{folder} has no mask with the stem of any image. Check --masks."
+def _named_images(path: Path, outside: Collection[Path]) -> list[tuple[Path, str]]:
+    if os.path.isdir(path):
+        folder, images = path, find_images(path, deep=True, outside=outside)
+    elif path.suffix.lower() in _LISTS and (images := list(_listed(path))):
+        folder = Path(os.path.commonpath([image.parent for image in images]))
+    else:
+        return [(path, path.stem)] * (path.suffix.lower() not in _LISTS)
+    return [(image, name_in(folder, image)) for image in images]
+
+
+def _listed(path: Path) -> Iterator[Path]:
+    """The image that each line starts with, beside the list or else from here."""
+    recognise(file := open_file(path))  # which names UTF-16
+    text = str(file.data, "utf-8-sig", "surrogateescape").replace("\\", "/")
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if not line or line[0] == "#":
+            continue
+        # A mask or a class may follow the path. DeepLab's lists start theirs with "/".
+        starts = line, line.rsplit(maxsplit=1)[0], line.split()[0]
+        places = (
+            os.path.join(folder, relative + ending)
+            for ending in _ENDINGS
+            for start in starts
+            for relative in (start, start.lstrip("/"))
+            for folder in (path.parent, "")
         )
-    return masks
-
-
-def prepare_folder(out: Path, names: Iterable[str], inputs: Iterable[Path]) -> None:
-    """Make the folder, unless one of these files in it would replace an input."""
-    precious = set(map(_identity, inputs)) - {None}
-    for name in names:
-        if _identity(out / name) in precious:
+        if not (found := next(filter(os.path.isfile, places), None)):
             raise ConversionError(
-                f"A result would replace {out / name}, which is an input. Choose "
-                "another folder with -o."
+                f"{file.at(number)}: there is no image {line[:200]!r}, beside the list "
+                "or from here. Run the command in the folder that its paths start from."
             )
-    with writing(out):
-        out.mkdir(parents=True, exist_ok=True)
+        yield Path(os.path.abspath(found))
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    """The same for every name and link of one file."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+def _partners(names: dict[Path, str], masks: dict[str, Path]) -> dict[Path, Path]:
+    """A mask has its image's name, or the same stem in a folder without subfolders."""
+    partners, owners = {}, dict[Path, Path]()
+    for image, name in names.items():
+        mask = masks.get(name) or masks.get(image.stem)
+        if mask and is_pair(image, mask):
+            if (other := owners.setdefault(mask, image)).parent != image.parent:
+                raise ConversionError(
+                    f"{other} and {image} would be scored against one mask. Run each "
+                    "folder with its own --masks."
+                )
+            partners[image] = mask
+    return partners

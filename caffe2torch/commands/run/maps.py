@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from caffe2torch.commands.run.engine import Blobs
+from caffe2torch.compiler.ir.kinds import OutputKind
 from caffe2torch.compiler.preprocessing.signature import Output
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.runtime.preprocessing import Preprocessing
@@ -22,15 +23,18 @@ def probabilities(
     """C x h x w for the next input, whose mirror image follows if there is one."""
     blobs, mirrored = next(stream), next(stream) if preprocessing.mirror else None
     found = []
-    for name, _, kind in outputs:
+    for output in outputs:
+        name, kind = output.name, output.kind
         x = blobs[name][0].float()
-        apart = len(x) == 1 or preprocessing.multi_label
+        apart = preprocessing.multi_label or not output.competes
         if mirrored:
             both = x, mirrored[name][0].float().flip(-1)
-            if kind == "probabilities":
+            if kind is OutputKind.PROBABILITIES:
                 both = _logits(both[0], apart), _logits(both[1], apart)
             x = both[0] + both[1]
-        if mirrored or (kind == "logits" and not (preprocessing.levels and apart)):
+        if mirrored or (
+            kind is OutputKind.LOGITS and not (preprocessing.levels and apart)
+        ):
             x = x.sigmoid() if apart else x.softmax(0)
         found.append(x)
     return torch.stack(found).mean(0) if len(found) > 1 else found[0]
@@ -95,6 +99,17 @@ def likeliest(planes: Iterator[Tensor]) -> Tensor:
         classes = torch.where(values > best, at + turn * _CLASSES_AT_ONCE, classes)
         best = torch.maximum(best, values)
     return classes
+
+
+def restored(x: Tensor, preprocessing: PreprocessingSpec) -> Tensor:
+    """C x h x w in 0..255 and RGB, from an image in the terms of the net's input."""
+    mean = x.new_tensor(preprocessing.mean)
+    if mean.dim() == 3:
+        mean = F.interpolate(mean[None], x.shape[1:], mode="bilinear")[0]
+    else:
+        mean = mean.view(-1, 1, 1)
+    x = x.flip(0) if preprocessing.rgb else x
+    return (x / preprocessing.scale + (mean if len(x) == 3 else mean.mean(0))).flip(0)
 
 
 def class_numbers(x: Tensor, size: Size) -> Tensor:

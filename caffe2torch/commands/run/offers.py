@@ -28,7 +28,10 @@ def offers(request: Request, signature: Signature) -> Iterator[str]:
             load_model(request.folder),
             {name: torch.zeros(1, *shape[1:]) for name, shape in shapes},
             signature.images,
-            [job.image for job in list_jobs(request.images)],
+            [
+                job.image
+                for job in list_jobs(request.images, request.out, request.masks)
+            ],
         )
         if found := witness.closest(PreprocessingSpec()):
             yield (

@@ -98,7 +98,9 @@ class Predictor:
             found = (
                 probabilities(stream, plan.outputs, plan.preprocessing) for _ in windows
             )
-            if plan.task:
+            if plan.task == "image":
+                scales.append(blobs[plan.outputs[0].name][0].float())
+            elif plan.task != "raw":
                 scales.append(plan.steps.assemble(found, height, width, zoom))
         return Prediction(
             one.job, one.pixels, scales, blobs if plan.request.raw else {}

@@ -1,10 +1,10 @@
 """What a user can ask of a run."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from caffe2torch.options import ImageOptions
+from caffe2torch.options import ImageOptions, TakenAs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,3 +25,6 @@ class Request(ImageOptions):
     min_score: float | None
     batch_size: int | None
     device: str | None
+    taken_as: TakenAs | None = None
+    foreground: Collection[int] | None = None
+    force: bool = False

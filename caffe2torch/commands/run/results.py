@@ -1,8 +1,9 @@
 """What is written and said about one image, for each kind of net."""
 
+import io
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,14 +13,17 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from caffe2torch.commands.run import drawing, maps, scores
+from caffe2torch.commands.evaluate.classes import tally_classes
+from caffe2torch.commands.evaluate.scores import Tally, check_size
+from caffe2torch.commands.run import drawing, maps
 from caffe2torch.commands.run.engine import Blobs
 from caffe2torch.commands.run.files import ARRAYS, IMAGE, JSON, OVERLAY, ImageJob
 from caffe2torch.commands.run.plan import Plan
-from caffe2torch.compiler.ir.graph import CLASS_NUMBERS
+from caffe2torch.compiler.ir.kinds import OutputKind
 from caffe2torch.errors import ConversionError, printable
-from caffe2torch.formats.images import Pixels
-from caffe2torch.formats.writing import whole
+from caffe2torch.formats.images import Pixels, read_classes
+from caffe2torch.formats.masks import MaskReader
+from caffe2torch.formats.writing import OwnFiles
 
 TOP = 5
 WORTH_DRAWING = 0.5
@@ -36,13 +40,14 @@ class Prediction(NamedTuple):
 class Outcome:
     text: str = ""
     error: str = ""
-    tally: scores.Tally = field(default_factory=dict)
+    tally: Tally = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Writer:
     plan: Plan
-    masks: Mapping[str, Path]
+    files: OwnFiles | None  # without it, results are only printed or scored
+    masks: MaskReader | None = None  # for the jobs' masks, if the results are maps
 
     def finish(self, found: Prediction) -> Outcome:
         if not all(x.isfinite().all() for x in found.scales):
@@ -50,13 +55,12 @@ class Writer:
                 f"The net's output for {found.job.image} is not finite. Check the "
                 "preprocessing, and the model with `caffe2torch verify`."
             )
-        if self.plan.task is None:
-            self._arrays(found, None)
-            return Outcome()
         writers = {
             "map": self._map,
-            "segmentation": self._segmentation,
             "classes": self._classes,
+            "scores": self._scores,
+            "image": self._picture,
+            "raw": self._raw,
             "boxes": self._boxes,
         }
         return writers[self.plan.task](found)
@@ -72,13 +76,19 @@ class Writer:
         if plan.request.overlay:
             self._image(found, OVERLAY, drawing.with_map(found.pixels, grayscale))
         self._arrays(found, planes.squeeze(0))
-        mask = self._mask(found.job)
-        return Outcome(tally=scores.tally_map(grayscale, mask) if mask else {})
+        if not ((path := self._mask(found.job)) and self.masks):
+            return Outcome()
+        # SciPy is slow to import, and only scoring needs it.
+        from caffe2torch.commands.evaluate.saliency import Truth, tally_map
 
-    def _segmentation(self, found: Prediction) -> Outcome:
+        mask = self.masks.read(path)
+        check_size(path, mask.levels, "its image", grayscale)
+        return Outcome(tally=tally_map(grayscale, Truth(mask)))
+
+    def _classes(self, found: Prediction) -> Outcome:
         plan, (height, width, _) = self.plan, found.pixels.shape
         kind, first = plan.outputs[0].kind, plan.request.first_class
-        count = None if kind == CLASS_NUMBERS else len(found.scales[0])
+        count = None if kind is OutputKind.CLASS_NUMBERS else len(found.scales[0])
         if count is None:
             winners = maps.class_numbers(found.scales[0], (height, width))
             self._arrays(found, winners)
@@ -95,13 +105,29 @@ class Writer:
         self._image(found, IMAGE, drawing.class_image(classes, first + (count or 0)))
         if plan.request.overlay:
             self._image(found, OVERLAY, drawing.with_classes(found.pixels, classes))
-        mask = self._mask(found.job)
-        return Outcome(
-            tally=scores.tally_classes(classes, mask, first, count) if mask else {}
-        )
+        if not (mask := self._mask(found.job)):
+            return Outcome()
+        check_size(mask, truth := read_classes(mask), "its image", classes)
+        return Outcome(tally=tally_classes(classes, truth, mask, first, count))
 
-    def _classes(self, found: Prediction) -> Outcome:
+    def _picture(self, found: Prediction) -> Outcome:
+        planes = maps.restored(found.scales[0], self.plan.preprocessing)
+        pixels = planes.round().clamp(0, 255).byte().permute(1, 2, 0).squeeze(2)
+        self._image(found, IMAGE, Image.fromarray(pixels.cpu().numpy()))
+        self._arrays(found, planes)
+        return Outcome()
+
+    def _raw(self, found: Prediction) -> Outcome:
+        self._arrays(found, None)
+        return Outcome()
+
+    def _scores(self, found: Prediction) -> Outcome:
         values = found.scales[0].flatten()
+        if len(values) != len(found.scales[0]):
+            raise ConversionError(
+                f"For {found.job.image} the net gives a map of scores, not one for "
+                "each class. Leave out --size, or pass --as classes."
+            )
         order = values.argsort(descending=True, stable=True)[:TOP].tolist()
         top = [self._entry(index, values[index].item()) for index in order]
         self._json(found, top=top)
@@ -133,38 +159,36 @@ class Writer:
 
     def _entry(self, index: int, score: float) -> dict[str, Any]:
         labels = self.plan.labels
-        named = {"label": labels[index]} if index < len(labels) else {}
+        named = {"label": labels[index]} if index in labels else {}
         number = index + self.plan.request.first_class
         return {"class": number, **named, "score": float(f"{score:.6g}")}
 
     def _mask(self, job: ImageJob) -> Path | None:
-        if self.masks and job.image.stem not in self.masks:
+        if self.plan.request.masks and not job.mask:
             raise ConversionError(
                 f"{self.plan.request.masks} has no mask for {job.image}, so it is "
                 "not scored. Add one with the same stem."
             )
-        return self.masks.get(job.image.stem)
-
-    def _path(self, found: Prediction, suffix: str) -> Path:
-        return Path(self.plan.request.out or "", found.job.stem + suffix)
+        return job.mask
 
     def _image(self, found: Prediction, suffix: str, image: Image.Image) -> None:
-        with whole(self._path(found, suffix)) as file:
+        if self.files:
+            buffer = io.BytesIO()
             if suffix == OVERLAY:
-                image.save(file, "JPEG", quality=92, subsampling=0)
+                image.save(buffer, "JPEG", quality=92, subsampling=0)
             else:  # on maps, this is several times as fast as the default
-                image.save(file, "PNG", compress_type=zlib.Z_RLE)
+                image.save(buffer, "PNG", compress_type=zlib.Z_RLE)
+            self.files.write(found.job.stem + suffix, buffer.getvalue())
 
     def _json(self, found: Prediction, **content: object) -> None:
-        if self.plan.request.out:
+        if self.files:
             text = json.dumps({"image": str(found.job.image), **content}, indent=1)
-            with whole(self._path(found, JSON)) as file:
-                file.write_bytes(text.encode() + b"\n")
+            self.files.write(found.job.stem + JSON, text.encode() + b"\n")
 
     def _arrays(self, found: Prediction, result: Tensor | None) -> None:
-        if self.plan.request.raw:
+        if self.files and self.plan.request.raw:
             tensors = {f"blob/{name}": blob for name, blob in found.blobs.items()}
             tensors.update({} if result is None else {"result": result})
             arrays: dict[str, Any] = {k: x.cpu().numpy() for k, x in tensors.items()}
-            with whole(self._path(found, ARRAYS)) as path, path.open("wb") as file:
-                np.savez(file, **arrays)
+            with self.files.staged(found.job.stem + ARRAYS) as path:
+                np.savez(path, **arrays)

@@ -7,21 +7,24 @@ from functools import reduce
 
 from torch import distributed
 
+from caffe2torch.commands.evaluate import scores
 from caffe2torch.commands.launch import Processes, joined
 from caffe2torch.commands.progress import Progress
-from caffe2torch.commands.run import scores
 from caffe2torch.commands.run.engine import Engine
-from caffe2torch.commands.run.files import (
-    ImageJob,
-    list_jobs,
-    masks_by_stem,
-    prepare_folder,
-)
+from caffe2torch.commands.run.files import ImageJob, list_jobs
 from caffe2torch.commands.run.plan import Plan, make_plan
 from caffe2torch.commands.run.predictor import Predictor
 from caffe2torch.commands.run.request import Request
 from caffe2torch.commands.run.results import Outcome, Writer
 from caffe2torch.errors import ConversionError, printable
+from caffe2torch.formats.manifest import MANIFEST_FILE
+from caffe2torch.formats.masks import MaskReader
+from caffe2torch.formats.writing import (
+    OwnFiles,
+    identity,
+    unwinding_on_sigterm,
+    writing,
+)
 from caffe2torch.model.converted import load_model
 
 
@@ -33,27 +36,33 @@ class Totals:
 
 def run_images(request: Request) -> bool:
     """Whether every image went well."""
-    with joined(request.device, gpu=0, in_step=False) as processes:
+    with (
+        joined(request.device, gpu=0, in_step=False) as processes,
+        unwinding_on_sigterm(),
+    ):
         return _run(request, processes)
 
 
 def _run(request: Request, processes: Processes) -> bool:
     device, rank, count = processes.device, processes.rank, processes.count
-    plan, jobs = make_plan(request), list_jobs(request.images)
-    masks = masks_by_stem(request.masks, jobs) if request.masks else {}
+    plan, jobs = (
+        make_plan(request),
+        list_jobs(request.images, request.out, request.masks),
+    )
+    masks, reader = [job.mask for job in jobs if job.mask], None
+    if masks and plan.task == "map":
+        reader = MaskReader(masks, request.foreground)
+        reader.check_sample()
     model = load_model(request.folder).eval().to(device)
-    if request.out:
-        if request.masks and request.out.resolve() == request.masks.resolve():
-            raise ConversionError("-o is the folder of the masks. Choose another.")
-        names = (job.stem + suffix for job in jobs for suffix in plan.suffixes)
-        inputs = [*(job.image for job in jobs), *masks.values()]
-        inputs += filter(None, [request.labels, request.folder / "manifest.json"])
-        prepare_folder(request.out, names, inputs)
+    files = _output_folder(plan, jobs)
     processes.any(False)  # all have listed their images before any writes
     if not rank:
         _announce(plan, jobs)
     engine = Engine(model, plan.signature, device, request.batch_size)
-    predictor, share = Predictor(plan, engine, Writer(plan, masks)), jobs[rank::count]
+    predictor, share = (
+        Predictor(plan, engine, Writer(plan, files, reader)),
+        jobs[rank::count],
+    )
     outcomes, totals = predictor.outcomes(share), Totals()
     for outcome in outcomes if rank else _with_progress(outcomes, len(share)):
         if outcome.text:
@@ -68,6 +77,26 @@ def _run(request: Request, processes: Processes) -> bool:
         _conclude(request, len(jobs), totals)
     # torchrun ends them all once one fails, so each waits for the report.
     return not processes.any(bool(totals.failures))
+
+
+def _output_folder(plan: Plan, jobs: list[ImageJob]) -> OwnFiles | None:
+    request = plan.request
+    if not (out := request.out):
+        return None
+    if request.masks and identity(out) == identity(request.masks):
+        raise ConversionError("-o is the folder of the masks. Choose another.")
+    files = OwnFiles(out, "run", request.force)
+    files.check(
+        (job.stem + suffix for job in jobs for suffix in plan.suffixes),
+        [
+            *(path for job in jobs for path in (job.image, job.mask)),
+            request.labels,
+            request.folder / MANIFEST_FILE,
+        ],
+    )
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+    return files
 
 
 def _with_progress(outcomes: Iterator[Outcome], total: int) -> Iterator[Outcome]:
@@ -90,7 +119,7 @@ def _announce(plan: Plan, jobs: list[ImageJob]) -> None:
     renamed = (
         f"Note:   the results of {job.image} are named {job.stem}"
         for job in jobs
-        if plan.request.out and job.stem != job.image.stem
+        if plan.request.out and job.stem.rpartition("/")[2] != job.image.stem
     )
     for line in (*plan.describe(), *renamed):
         print(printable(line), file=sys.stderr)

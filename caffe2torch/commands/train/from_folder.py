@@ -27,6 +27,7 @@ from caffe2torch.commands.train.snapshots import STATE_FILE, State, write_state
 from caffe2torch.commands.train.validation import Validation, plan_for_folder
 from caffe2torch.compiler.emit.output import CHECKPOINTS
 from caffe2torch.compiler.emit.preprocess_file import write_preprocess
+from caffe2torch.compiler.ir.kinds import OutputKind
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.compiler.structure.tree import Tree
 from caffe2torch.errors import ConversionError, listing
@@ -62,7 +63,7 @@ _MOST_BYTES = 1 << 24
 def plan_tuning(
     folder: Path, recipe: Recipe, options: Options, settings: Settings
 ) -> Job:
-    """Of the `options`, only the weights of the losses count."""
+    """Of the `options`, only `taken_as` and the weights of the losses count."""
     with reading_manifest(folder) as manifest:
         if manifest["options"]["optimize"]:
             raise ConversionError(
@@ -75,7 +76,7 @@ def plan_tuning(
         name = str(manifest["class"])
     if not (settings.images and settings.masks):
         raise ConversionError("Name the data to train on, with --images and --masks.")
-    plan = plan_for_folder(folder, settings)
+    plan = plan_for_folder(folder, settings, options.taken_as)
     maps = _maps(plan, scored)
     sides = {"side": options.aux_weight} if len(maps) > len(plan.outputs) else {}
     losses = {k: x for k, x in {**_LOSSES, **options.losses, **sides}.items() if x}
@@ -139,9 +140,10 @@ def plan_tuning(
 def _maps(plan: Plan, scored: list[str]) -> dict[str, bool]:
     """Whether each is probabilities: those that `run` shows, then the side outputs."""
     kinds = {output.kind for output in plan.outputs}
-    is_level = plan.preprocessing.levels and kinds != {"probabilities"}
+    is_level = plan.preprocessing.levels and kinds != {OutputKind.PROBABILITIES}
     if (
-        kinds - {"logits", "probabilities"}
+        kinds - {OutputKind.LOGITS, OutputKind.PROBABILITIES}
+        or not plan.is_dense
         or is_level
         or plan.preprocessing.multi_label
     ):
@@ -159,10 +161,13 @@ def _maps(plan: Plan, scored: list[str]) -> dict[str, bool]:
         output
         for name, output in plan.signature.outputs.items()
         if name in scored
-        and output.kind == "logits"
+        and output.kind in (OutputKind.LOGITS, OutputKind.RAW)
         and (len(output.shape), output.shape[1:2]) == (4, plan.outputs[0].shape[1:2])
     )
-    return {one.name: one.kind == "probabilities" for one in (*plan.outputs, *sides)}
+    return {
+        one.name: one.kind is OutputKind.PROBABILITIES
+        for one in (*plan.outputs, *sides)
+    }
 
 
 def _rows(

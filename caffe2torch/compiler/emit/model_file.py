@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from caffe2torch.compiler.emit.classes import block_class, model_class
 from caffe2torch.compiler.emit.printer import INDENT
 from caffe2torch.compiler.emit.source import source_file
-from caffe2torch.compiler.ir.graph import BOXES, Graph, Value
+from caffe2torch.compiler.ir.graph import Graph, Value
+from caffe2torch.compiler.ir.kinds import OutputKind
 from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.formats.manifest import WEIGHTS_FILE
 
@@ -71,7 +72,9 @@ def _interface(conversion: Conversion) -> Iterator[str]:
     yield "Output:" if len(graph.outputs) == 1 else "Outputs, as a dict:"
     for name, kind in graph.output_kinds().items():
         held = (
-            _ROWS if kind == BOXES else f"{_shape(graph.outputs[name], graph)}, {kind}"
+            _ROWS
+            if kind is OutputKind.BOXES
+            else f"{_shape(graph.outputs[name], graph)}, {kind}"
         )
         yield f"{INDENT}{name}: {held}"
     if any(node.role == "conv" for node in graph.nodes):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from caffe2torch.compiler.ir.expressions import Expr
+from caffe2torch.compiler.ir.kinds import Meaning, OutputKind
 from caffe2torch.compiler.ir.library import BUILT_IN, REQUIRED, Library
 from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.net.flow import Flow
@@ -34,18 +35,6 @@ Role = Literal[
     "metric",
     "layer",
 ]
-
-BOXES, CLASS_NUMBERS = "boxes", "class numbers"
-_KINDS: dict[Role, str] = {
-    "conv": "logits",
-    "linear": "logits",
-    "add": "logits",
-    "probability": "probabilities",
-    "argmax": CLASS_NUMBERS,
-    "boxes": BOXES,
-    "loss": "a loss",
-    "metric": "a metric",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +150,14 @@ class Node:
             bool(kept) and all(kept)
         )
 
+    @property
+    def carried(self) -> tuple[Value, ...]:
+        """The inputs whose values it only picks from or averages, if it is such."""
+        if self.keeps_range:
+            return self.inputs[:1]
+        joins = [x.traits.keeps and x.traits.joins for x in self.layers]
+        return self.inputs if joins and all(joins) else ()
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -169,6 +166,7 @@ class Graph:
     outputs: Mapping[str, Value]  # by Caffe blob name
     tops: Mapping[Layer, tuple[Value, ...]]  # a pass may fuse some of these away
     inference_only: bool = False
+    meanings: Mapping[str, Meaning] = field(default_factory=dict)  # of the outputs
 
     @cached_property
     def flow(self) -> Flow[Node]:
@@ -193,15 +191,13 @@ class Graph:
                 once.difference_update(node.inputs, node.outputs)
         return once - set(self.outputs.values())
 
-    def output_kinds(self) -> dict[str, str]:
-        """What each output holds: "logits", "probabilities", "a loss", and so on."""
-        makers, found = self.flow.makers, {}
-        for name, value in self.outputs.items():
-            node = makers.get(value)
-            while node and node.keeps_range:
-                node = makers.get(node.inputs[0])
-            found[name] = _KINDS.get(node.role if node else "layer", "activations")
-        return found
+    def knowing(self, meanings: Mapping[Value, Meaning]) -> "Graph":
+        """With the meanings of its outputs, which then outlast every pass."""
+        own = {k: meanings.get(value, Meaning()) for k, value in self.outputs.items()}
+        return replace(self, meanings=own)
+
+    def output_kinds(self) -> dict[str, OutputKind]:
+        return {name: self.meanings[name].kind for name in self.outputs}
 
     def replacing(self, changes: Mapping[Node, Iterable[Node]]) -> "Graph":
         """The graph with some nodes each replaced by any number of others."""

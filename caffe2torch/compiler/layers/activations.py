@@ -42,7 +42,10 @@ def elu(layer: LayerContext, x: Value) -> Value:
     return layer.module(module("nn.ELU", alpha), x, role="activation")
 
 
-@converts("Sigmoid", traits=Traits(pixels="aligned", tops={0: "fractions"}))
+@converts(
+    "Sigmoid",
+    traits=Traits(pixels="aligned", bottoms={0: "logits"}, tops={0: "fractions"}),
+)
 def sigmoid(layer: LayerContext, x: Value) -> Value:
     """`nn.Sigmoid`."""
     return layer.module(module("nn.Sigmoid"), x, role="probability")
@@ -94,7 +97,10 @@ def threshold(layer: LayerContext, x: Value) -> Value:
     return layer.module(step, x)
 
 
-@converts("Softmax", traits=Traits(pixels="aligned", tops={0: "fractions"}))
+@converts(
+    "Softmax",
+    traits=Traits(pixels="aligned", bottoms={0: "class logits"}, tops={0: "fractions"}),
+)
 def softmax(layer: LayerContext, x: Value) -> Value:
     """`nn.Softmax`."""
     axis = layer.axis(layer.fields.softmax_param.axis, x)

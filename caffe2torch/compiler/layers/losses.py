@@ -11,9 +11,9 @@ from caffe2torch.compiler.lowering.registry import converts
 from caffe2torch.dialects.topics import STOCK
 from caffe2torch.errors import dimensions
 from caffe2torch.net.tables import read_matrix
-from caffe2torch.net.traits import CLASS_LOSS, LOSS, Content, Traits, TraitsRule
+from caffe2torch.net.traits import CLASS_LOSS, Content, Traits, TraitsRule
 
-BINARY_LOSS = Traits(loss=True, bottoms={1: "flags"})
+BINARY_LOSS = Traits(loss=True, bottoms={0: "logits", 1: "flags"})
 
 
 def loss_if_weighted(bottoms: Mapping[int, Content]) -> TraitsRule:
@@ -154,7 +154,7 @@ def hinge_loss(layer: LayerContext, scores: Value, labels: Value) -> Value:
     return loss_top(layer, module("HingeLoss", squared), scores, labels)
 
 
-@converts("EuclideanLoss", traits=LOSS)
+@converts("EuclideanLoss", traits=Traits(loss=True, bottoms={0: "estimates"}))
 def euclidean_loss(layer: LayerContext, a: Value, b: Value) -> Value:
     """Half the sum of squared differences, over the batch size."""
     check_counts(layer, a, b)

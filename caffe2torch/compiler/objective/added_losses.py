@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from caffe2torch.compiler.ir.graph import Module, Node, Value, module
+from caffe2torch.compiler.ir.kinds import Meaning, OutputKind
 from caffe2torch.compiler.objective.objective import Objective, unique
 from caffe2torch.formats.arrays import Shape
 
@@ -12,23 +13,27 @@ VOID = 255  # the label of pixels that do not count
 _EXTRA_LOSSES = {"iou": "MaskIoULoss", "edge": "MaskEdgeLoss"}
 
 
-def fit_losses(objective: Objective) -> Objective:
-    """A net without a loss gets a cross-entropy on the logits of each output."""
+def fit_losses(objective: Objective, meanings: Mapping[Value, Meaning]) -> Objective:
+    """A net without a loss gets a cross-entropy on what is known to be logits."""
     if any(term.weight for term in objective.terms):
         return objective
-    graph = objective.graph
-    makers = graph.flow.makers
-    found = [fit for value in graph.outputs.values() for fit in _logits(value, makers)]
-    # Beside probabilities, a bare output is a regression, such as a box.
-    chosen = dict([fit for fit in found if fit[1]] or found)
+    graph, chosen = objective.graph, dict[Value, int | None]()
+    for output in graph.outputs.values():
+        kind, classes = meanings[output]
+        if kind is OutputKind.LOGITS:
+            chosen[output] = 1 if classes else None
+            continue
+        is_proved = kind is OutputKind.PROBABILITIES
+        for node in _probabilities(output, graph.flow.makers, is_proved):
+            chosen[node.inputs[0]] = node.arguments.get("dim")
     # A data layer's own label, which nothing reads yet, keeps its name.
     names = {value.name for value in graph.inputs}
     names.update(
         top.name for layer in graph.tops if layer.bottoms for top in layer.tops
     )
     labels: dict[tuple[Shape, str], Value] = {}
-    for logits, probability in chosen.items():
-        loss, shape = _fitting_loss(logits, probability)
+    for logits, axis in chosen.items():
+        loss, shape = _fitting_loss(logits.shape, axis)
         if (shape, loss.name) not in labels:
             labels[shape, loss.name] = Value(unique("label", names), shape)
             names.add(labels[shape, loss.name].name)
@@ -39,40 +44,35 @@ def fit_losses(objective: Objective) -> Objective:
     return replace(objective, graph=replace(objective.graph, inputs=inputs))
 
 
-def _logits(
-    output: Value, makers: Mapping[Value, Node]
-) -> list[tuple[Value, Node | None]]:
-    """The logits behind an output, each with the layer that makes it probabilities."""
-    found: list[tuple[Value, Node | None]] = []
-    pending, seen, is_linear = [(output, True)], set(), False
-    for value, same_scale in pending:
+def _probabilities(
+    output: Value, makers: Mapping[Value, Node], is_proved: bool
+) -> list[Node]:
+    """The sigmoids and softmaxes that an output comes from, by fixed steps.
+
+    Where it `is_proved` to hold probabilities, its upsampling may be one that learns.
+    """
+    found, pending, seen = [], [output], set()
+    for value in pending:
         if value in seen or (node := makers.get(value)) is None:
             continue
         seen.add(value)
-        is_linear |= same_scale and node.role in ("conv", "linear")
+        is_fixed = not any(weight.lr_mult for weight in node.weights.values())
+        upsamples = node.is_module("nn.ConvTranspose2d") and (is_fixed or is_proved)
         if node.role == "probability":
-            found.append((node.inputs[0], node))
+            found.append(node)
         elif node.role == "add" or node.is_module("Maximum"):
-            pending += ((term, same_scale) for term in node.inputs)
-        elif _only_moves(node) or (len(node.inputs) == 1 and not node.weights):
-            pending.append((node.inputs[0], same_scale and _only_moves(node)))
-    return found or [(output, None)] * (is_linear and len(output.shape) > 1)
+            pending += node.inputs
+        elif (
+            node.keeps_range
+            or upsamples
+            or (len(node.inputs) == 1 and not node.weights)
+        ):
+            pending.append(node.inputs[0])
+    return found
 
 
-def _only_moves(node: Node) -> bool:
-    """Whether the result is on its input's scale, as after a fixed upsampling."""
-    if node.is_module("nn.ConvTranspose2d"):
-        return not any(weight.lr_mult for weight in node.weights.values())
-    return node.keeps_range
-
-
-def _fitting_loss(logits: Value, probability: Node | None) -> tuple[Module, Shape]:
-    """The loss, and the shape of its label."""
-    shape = logits.shape
-    if probability is None:
-        axis = 1 if shape[1] > 1 else None
-    else:
-        axis = probability.arguments.get("dim")
+def _fitting_loss(shape: Shape, axis: int | None) -> tuple[Module, Shape]:
+    """The loss, and the shape of its label. `axis` is a softmax's; None, a sigmoid."""
     if axis is None:
         return module("SigmoidLoss", (VOID,), "valid"), shape
     if math.prod(shape[axis + 1 :]) == 1:

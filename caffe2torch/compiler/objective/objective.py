@@ -59,7 +59,8 @@ class Objective:
         if not candidates:
             raise ConversionError(
                 f"{option} needs a net whose logits are a map, scored by a softmax or "
-                f"sigmoid loss. This one has none, so leave {option} out."
+                "sigmoid loss. If its output is such logits, pass --as map or --as "
+                f"classes; if not, leave {option} out."
             )
         return max(candidates, key=candidates.__getitem__)
 

@@ -79,6 +79,10 @@ class PreprocessingSpec(Steps):
     def is_known(self) -> bool:
         return bool(self.sources) and not self.doubt
 
+    @property
+    def is_preset(self) -> bool:
+        return any(source.startswith("--preset") for source in self.sources)
+
     def describe(self) -> str:
         if not self.is_known:
             return f"not known: {self.doubt or 'the prototxt does not say'}"

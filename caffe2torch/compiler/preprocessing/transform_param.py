@@ -27,8 +27,10 @@ def own_preprocessing(
 ) -> PreprocessingSpec:
     """`layer` makes the input that takes the image."""
     height, width = signature.image_shape[2:]
-    main = signature.main_output
-    dense = bool(main and main.is_dense)
+    main = signature.main_output(options.taken_as)
+    dense = bool(
+        main and (main.is_dense or options.taken_as in ("map", "classes", "image"))
+    )
     p = layer.fields.transform_param
     reads_images = layer.traits.data in ("records", "images")
     given = signature.images[0] in (options.input_shapes or ())
@@ -45,7 +47,7 @@ def own_preprocessing(
             preprocessing, scale=p.scale, doubt=_doubt(layer) or doubt
         )
     # A map or a box must cover the whole image, so only classifiers are cropped.
-    if p.crop_size and main and main.task == "classes":
+    if p.crop_size and main and not dense and "scores" in main.tasks:
         return replace(preprocessing, fit="crop", frame=_frame(layer))
     if (
         p.crop_size
