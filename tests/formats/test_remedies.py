@@ -78,6 +78,7 @@ def test_a_changed_type_is_named(nets, tmp_path):
     path.write_bytes(saved.SerializeToString())
     said = refusal(nets.prototxt(X + layer("BatchNorm", "y", "x")), path)
     assert "saved from a BN layer" in said
+    assert "saved from" not in refusal(nets.prototxt(X + conv("y", "x", 2)), path)
 
 
 def test_one_slope_for_many_channels(nets, tmp_path):

@@ -179,9 +179,10 @@ class BlobSupply:
         self, layer: Layer, index: int, array: Array, shape: Shape
     ) -> None:
         if unpadded(array.shape) != unpadded(shape):
+            remedy = self._remedy(layer, other_kind=array.ndim != len(shape))
             error = layer.error(
                 f"needs blob {index} to be {dimensions(shape)}, but it is "
-                f"{dimensions(array.shape)} in {self._origin}. {self._remedy(layer)}"
+                f"{dimensions(array.shape)} in {self._origin}. {remedy}"
             )
             raise BlobMismatch(str(error), layer, shape, array.shape)
 
@@ -191,21 +192,23 @@ class BlobSupply:
         if saved != taken:
             raise layer.error(
                 f"has {taken} blobs, but {self._origin} holds {saved} for it. "
-                + self._remedy(layer)
+                + self._remedy(layer, other_kind=True)
             )
 
     @property
     def _origin(self) -> object:
         return self.saved.file or self.saved.net.file
 
-    def _remedy(self, layer: Layer) -> str:
+    def _remedy(self, layer: Layer, other_kind: bool) -> str:
+        """`other_kind`: the blobs differ in more than their sizes."""
         namesakes = (one for one in self.saved.net.layers if one.name == layer.name)
         if sum(not one.is_input for one in namesakes) > 1:
             return (
                 "Its name is repeated, and Caffe loads every saved copy into the first "
                 "layer of a name. Rename the layers, and save the weights again."
             )
-        if (saved_as := self.saved.types.get(layer)) and saved_as != layer.type:
+        saved_as = self.saved.types.get(layer) or layer.type
+        if other_kind and saved_as != layer.type:
             return (
                 f"They were saved from a {saved_as} layer, so the type was changed "
                 f"since. Give it the type {saved_as} again, with that type's fields."
