@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -13,6 +14,7 @@ class KnownNet(NamedTuple):
     name: str
     dialect: str | None = None
     presets: tuple[str, ...] = ()  # one for each set of its published weights
+    channels: Mapping[str, int] = {}  # of the inputs whose data layers do not tell
 
     @property
     def reason(self) -> str:
@@ -43,7 +45,12 @@ def fingerprint(net: Net) -> str:
 def _table() -> dict[str, KnownNet]:
     rows = json.loads((files(__package__) / "known.json").read_text("utf-8"))
     return {
-        mark: KnownNet(name, row.get("dialect"), tuple(row.get("presets", ())))
+        mark: KnownNet(
+            name,
+            row.get("dialect"),
+            tuple(row.get("presets", ())),
+            row.get("channels", {}),
+        )
         for name, row in rows.items()
         for mark in row["fingerprints"]
     }

@@ -130,6 +130,16 @@ def test_winograd_equals_the_direct_convolution(
         assert_near(fast(x), direct(x))
 
 
+def test_winograd_never_decides_a_pooling_mask(nets):
+    window = "kernel_size: 2 stride: 2"
+    text = declare("x", 1, 128, 50, 50) + conv("before", "x", 128, 3)
+    pool, unpool = (f"{un}pooling_param {{ {window} }}" for un in ("", "un"))
+    text += layer("Pooling", "pool", "before", top=["pool", "mask"], fields=pool)
+    text += layer("Unpooling", "up", "pool", "mask", fields=unpool)
+    model = nets.load(text + conv("after", "up", 128, 3), optimize=True)
+    assert model.after.tile and not model.before.tile
+
+
 def test_winograd_is_chosen_only_for_wide_filters(nets):
     text = declare("data", 1, 3, 50, 50) + conv("thin", "data", 128, 3)
     text += conv("wide", "thin", 128, 3) + conv("five", "wide", 128, 5)

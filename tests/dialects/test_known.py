@@ -132,3 +132,11 @@ def test_the_script_adds_a_row_once(nets, monkeypatch):
     assert json.loads(script.TABLE.read_text()) == {"Mine": row}
     with pytest.raises(Exception, match="already, as Mine"):
         script.add(["Yours", str(prototxt)], standalone_mode=False)
+
+
+def test_a_known_net_gives_the_channels_that_its_data_layer_does_not(nets, publish):
+    fields = "data_param { batch_size: 1 } transform_param { crop_size: 4 }"
+    text = layer("Data", "data", fields=fields) + conv("conv", "data", 2)
+    assert "--input-shape" in nets.refusal(text)
+    publish(text, channels={"data": 5})
+    assert nets.load(text).conv.in_channels == 5

@@ -46,7 +46,7 @@ class _Search:
         for layer in (layer for layer in layers if layer.is_input):
             for (name, _), hint in zip(layer.tops, hints(layer), strict=True):
                 self.makers[name] = layer
-                self.hints[name] = hint
+                self.hints[name] = _with_known_channels(hint, name, sources)
                 if name in given:
                     self.hints[name] = Hint(tuple(given[name]), firm=True)
         self.given = given
@@ -232,6 +232,13 @@ class _Search:
         supply = lowering.supply
         missing = [blob.shape for layer in supply.missing for blob in supply.of(layer)]
         return _Trial(shapes, error, len(lowering.nodes), missing, lowering.values)
+
+
+def _with_known_channels(hint: Hint, name: str, sources: Sources) -> Hint:
+    known, shape = sources.dialect.known, hint.shape
+    if known and name in known.channels and shape[1:2] == (0,):
+        return hint._replace(shape=(shape[0], known.channels[name], *shape[2:]))
+    return hint
 
 
 def _varies(error: ConversionError | None, others: list[ConversionError]) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from caffe2torch.compiler.ir.graph import Graph, Module, Node, module
+from caffe2torch.compiler.ir.graph import Graph, Module, Node, Value, module
 from caffe2torch.formats.arrays import Array
 
 # A matrix product beats a 1x1 convolution up to this many pixels. A larger kernel's
@@ -25,10 +25,21 @@ WORTHWHILE = 0.8  # of the direct cost; the rest is a margin for other machines
 
 def use_fast_modules(graph: Graph) -> Graph:
     """Stock modules become the runtime's channels-last forms of them."""
-    return graph.replacing({node: [_faster(node)] for node in graph.nodes})
+    delicate = set(graph.flow.upstream(_masks(graph)))
+    return graph.replacing({x: [_faster(x, x in delicate)] for x in graph.nodes})
 
 
-def _faster(node: Node) -> Node:
+def _masks(graph: Graph) -> list[Value]:
+    """Winograd's rounding before a pooling mask would move values to other pixels."""
+    return [
+        value
+        for layer, values in graph.tops.items()
+        for top, value in zip(layer.tops, values, strict=True)
+        if layer.holds(top) == "pixels" and graph.flow.readers.get(value)
+    ]
+
+
+def _faster(node: Node, is_delicate: bool) -> Node:
     arguments = node.arguments
     if node.is_module("nn.Conv2d") and _is_small_product(node):
         kept = {k: x for k, x in arguments.items() if k not in ("dilation", "groups")}
@@ -37,9 +48,11 @@ def _faster(node: Node) -> Node:
             node, matrix, lambda w: w.transpose(2, 3, 1, 0).reshape(-1, len(w))
         )
     if node.module and node.is_module("PyramidConv2d"):
-        return replace(node, module=node.module.given(tile=_tile(node)))
+        tile = 0 if is_delicate else _tile(node)
+        return replace(node, module=node.module.given(tile=tile))
     if node.is_module("nn.Conv2d"):
-        fast = module("FastConv2d", **{**arguments, "tile": _tile(node)})
+        tile = 0 if is_delicate else _tile(node)
+        fast = module("FastConv2d", **{**arguments, "tile": tile})
         return _laid_out(node, fast, lambda w: w.transpose(0, 2, 3, 1))
     if node.is_module("LRN") and arguments["k"] > 0:
         return replace(node, module=module("FastLRN", **arguments))
