@@ -113,8 +113,7 @@ def channel_norm(layer: LayerContext, x: Value) -> Value:
     """Each pixel's length over the channels."""
     refuse_in_place(layer)
     layer.expect_rank(x, 4)
-    length = call("torch.linalg.vector_norm", x, dim=1, keepdim=True)
-    return layer.expression(length, (x.shape[0], 1, *x.shape[2:]))
+    return layer.module(module("ChannelNorm"), x, shape=(x.shape[0], 1, *x.shape[2:]))
 
 
 @converts("NegReLU", traits=ALIGNED)

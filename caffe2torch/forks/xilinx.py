@@ -4,7 +4,13 @@ import numpy as np
 
 from caffe2torch.compiler.layers.geometry import compact
 from caffe2torch.compiler.layers.numbers import positive
-from caffe2torch.plugin import LayerContext, Traits, Value, converts, module
+from caffe2torch.plugin import LayerContext, Traits, Value, converts, layer_type, module
+
+layer_type(
+    "FixedNeuron",
+    refusal="it rounds to fixed point, as Xilinx's quantizer does. Convert the float "
+    "prototxt and caffemodel that were its input",
+)
 
 
 @converts("DeephiResize", traits=Traits(keeps="range"))

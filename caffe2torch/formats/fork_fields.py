@@ -7,9 +7,11 @@ A `.fields` file names a message, new or not, and then lists its fields, indente
       repeated float scale
       NEAREST|LINEAR mode
       ignored bool verbose
+      bool fast  # refused: it rounds the weights. Remove it
 
-`ignored` marks a field that never changes a value. Two forks may declare one field
-alike, and the names of an enum add up.
+`ignored` marks a field that never changes a value. A comment gives the reason why a
+field of a net or layer is refused. Two forks may declare one field alike, and the names
+of an enum add up.
 """
 
 import re
@@ -22,15 +24,23 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 FIRST_FORK_NUMBER = 2000
 
 _LINE = re.compile(
-    r"^(\w+)$|^ +(ignored )?(repeated )?(\S+) (\w+)(?: = (\S+))?$", re.MULTILINE
+    r"^(\w+)$|^ +(ignored )?(repeated )?(\S+) (\w+)(?: = (\S+))?"
+    r"(?:  # refused: (.+))?$",
+    re.MULTILINE,
 )
 
 
-def add_fork_fields(file: Any, texts: Iterable[str]) -> frozenset[str]:
-    """Extend a FileDescriptorProto. Returns the ignored fields, as "Message.field"."""
+def add_fork_fields(
+    file: Any, texts: Iterable[str]
+) -> tuple[frozenset[str], dict[str, str]]:
+    """Extend a FileDescriptorProto.
+
+    Returns the ignored fields and the reasons for refusing others, by "Message.field".
+    """
     messages, ignored = {message.name: message for message in file.message_type}, set()
+    refused = {}
     for text in texts:
-        for head, is_ignored, repeated, kind, name, default in _LINE.findall(text):
+        for head, is_ignored, repeated, kind, name, default, why in _LINE.findall(text):
             if head:
                 message = messages.get(head) or file.message_type.add(name=head)
                 messages[head] = message
@@ -39,6 +49,8 @@ def add_fork_fields(file: Any, texts: Iterable[str]) -> frozenset[str]:
             field.label = Field.LABEL_REPEATED if repeated else Field.LABEL_OPTIONAL
             if default:
                 field.default_value = default
+            if why:
+                refused[f"{message.name}.{name}"] = why
             if is_ignored:
                 ignored.add(f"{message.name}.{name}")
     old = messages["V1LayerParameter"]  # forks gave it the blocks of later layers too
@@ -48,7 +60,7 @@ def add_fork_fields(file: Any, texts: Iterable[str]) -> frozenset[str]:
             twin.MergeFrom(Field(type=block.type, label=block.label))
             if block.type_name:
                 twin.type_name = block.type_name
-    return frozenset(ignored)
+    return frozenset(ignored), refused
 
 
 def _named(message: Any, name: str) -> Any:

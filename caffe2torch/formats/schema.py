@@ -17,7 +17,9 @@ DESCRIPTOR_SET = Path(__file__).with_name("schema.binpb")
 _FORKS = sorted(Path(__file__).parents[1].glob("forks/*.fields"))
 
 _FILE = descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTOR_SET.read_bytes()).file[0]
-IGNORED_FIELDS = add_fork_fields(_FILE, (path.read_text("utf-8") for path in _FORKS))
+IGNORED_FIELDS, _REFUSED = add_fork_fields(
+    _FILE, (path.read_text("utf-8") for path in _FORKS)
+)
 _CLASSES = message_factory.GetMessages([_FILE])
 
 
@@ -28,6 +30,12 @@ def message_class(name: str) -> Any:
 
 def descriptor(name: str) -> Any:
     return message_class(name).DESCRIPTOR
+
+
+def refusal(descriptor: Any, name: str) -> str | None:
+    """Why a field cannot be converted, in words that continue "... sets"."""
+    why = descriptor and _REFUSED.get(f"{descriptor.name}.{name}")
+    return f"{name!r}, which is not supported: {why}." if why else None
 
 
 @cache

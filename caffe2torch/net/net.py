@@ -83,6 +83,9 @@ def build_net(
 ) -> Net:
     """The net that a NetParameter describes, in the state that the options give."""
     phase, stages, level = options.phase, options.stages, options.level
+    for name, (first, *_) in root.entries.items():
+        if first.value and (refusal := schema.refusal(root.descriptor, name)):
+            raise ConversionError(f"{file.at(first.line)}: the net sets {refusal}")
     legacy = root.has("layers")
     if legacy and root.has("layer"):
         lines = (root.entries[name][0].line for name in ("layer", "layers"))

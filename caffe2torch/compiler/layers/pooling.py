@@ -114,7 +114,7 @@ def pool_windows(
     layer.expect_rank(x, *[4] if is_given(p, "bin_size") else [4, 5])
     if layer.axis(p.axis, x) != 1:
         raise layer.error("can only pool the axes after the channels. Remove `axis`.")
-    ceil = all((p.round_mode == "CEIL", p.ceil_mode))
+    ceil = all((p.round_mode == "CEIL", p.ceil_mode, not p.torch_pooling))
     whole = p.global_pooling
     if is_given(p, "bin_size"):
         p.ignore(*(name for field in WINDOW_FIELDS for name in spellings(field)))

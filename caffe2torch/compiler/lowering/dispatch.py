@@ -60,7 +60,9 @@ def field_error(layer: Layer, message: Message, name: str) -> ConversionError:
         " A fork's field may change the result, so the layer needs a --plugin that "
         "reads it."
     )
-    if message.field(name):
+    if refusal := schema.refusal(message.descriptor, name):
+        cause = f"sets {refusal}"
+    elif message.field(name):
         cause = f"sets {name!r}, which is not supported for this layer.{remedy}"
     else:
         known = message.descriptor.fields_by_name if message.descriptor else ()

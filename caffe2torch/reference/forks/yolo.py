@@ -6,7 +6,7 @@ from caffe2torch.reference.context import Array, Context, computes
 from caffe2torch.reference.forks.ssd import detection_rows
 from caffe2torch.reference.layers.activations import bnll
 from caffe2torch.reference.layers.boxes import corners, falling, suppress
-from caffe2torch.reference.layers.pooling import pooled
+from caffe2torch.reference.layers.pooling import pooled, rounds_up
 from caffe2torch.reference.layers.windows import spatial
 
 
@@ -14,8 +14,7 @@ from caffe2torch.reference.layers.windows import spatial
 def pooling_with_extra_row(layer: Context, x: Array) -> list[Array]:
     p = layer.fields.pooling_param
     overlap = spatial(p, "kernel_size", 2)[0] - spatial(p, "stride", 2, 1)[0]
-    ceil = p.round_mode == "CEIL" and p.ceil_mode
-    return pooled(layer, x, ceil, extra=overlap > 0 and overlap % 2 == 1)
+    return pooled(layer, x, rounds_up(p), extra=overlap > 0 and overlap % 2 == 1)
 
 
 @computes("Mish")

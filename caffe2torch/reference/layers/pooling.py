@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from caffe2torch.reference.context import Array, Context, computes
+from caffe2torch.reference.context import Array, Context, Message, computes
 from caffe2torch.reference.layers.windows import spatial
 
 LOWEST = np.finfo(np.float32).min
@@ -68,7 +68,11 @@ def places_of_maxima(x: Array, axes: list[list[Span]]) -> Array:
 @computes("Pooling")
 def pooling(layer: Context, x: Array, *, block: str = "pooling_param") -> list[Array]:
     p = getattr(layer.fields, block)
-    return pooled(layer, x, p.round_mode == "CEIL" and p.ceil_mode, block=block)
+    return pooled(layer, x, rounds_up(p), block=block)
+
+
+def rounds_up(p: Message) -> bool:
+    return p.round_mode == "CEIL" and p.ceil_mode and not p.torch_pooling
 
 
 def pooled(

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from caffe2torch.runtime.layers.boxes import tile_boxes
+from caffe2torch.runtime.layers.precision import widened
 
 
 class SequenceLSTM(nn.LSTM):
@@ -35,14 +36,14 @@ class TextProposal(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         if scores.shape[0] != 1:
             raise ValueError(f"Proposals take one image at a time, not {len(scores)}.")
-        dtype = torch.promote_types(deltas.dtype, torch.float32)
-        anchors = deltas.new_tensor(self.anchors, dtype=dtype)
+        deltas, im_info = widened(deltas), widened(im_info.flatten())
+        anchors = deltas.new_tensor(self.anchors)
         anchors = tile_boxes(anchors, deltas.shape[2:], (self.stride, self.stride))
         left, top, right, bottom = anchors.unbind(1)
-        shift, growth = deltas[0].permute(1, 2, 0).reshape(-1, 2).to(dtype).unbind(1)
+        shift, growth = deltas[0].permute(1, 2, 0).reshape(-1, 2).unbind(1)
         height = bottom - top + 1
         centre, half = (top + bottom) / 2 + shift * height, growth.exp() * height / 2
         boxes = torch.stack([left, centre - half, right, centre + half], 1)
-        boxes = torch.minimum(boxes, im_info.flatten().to(dtype)[[1, 0, 1, 0]] - 1)
+        boxes = torch.minimum(boxes, im_info[[1, 0, 1, 0]] - 1)
         text = scores[0, len(self.anchors) :].permute(1, 2, 0).reshape(-1, 1)
         return boxes.clamp(min=0).to(scores.dtype), text

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from caffe2torch.runtime.layers.precision import widened
+
 
 class Correlation(nn.Module):
     """A cost volume: the mean of `a * b` for each shift of `b`, row by row.
@@ -85,10 +87,10 @@ def pixel_grid(like: Tensor) -> Tensor:
 
 def sample_pixels(x: Tensor, positions: Tensor, padding: str = "zeros") -> Tensor:
     """Bilinear samples at positions in pixels: two channels, x and y."""
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    across, down = (2 * positions.to(dtype) + 1).unbind(1)
+    maps = widened(x)
+    across, down = (2 * positions.to(maps.dtype) + 1).unbind(1)
     grid = torch.stack([across / x.shape[3], down / x.shape[2]], 3) - 1
-    return F.grid_sample(x.to(dtype), grid, "bilinear", padding, False).to(x.dtype)
+    return F.grid_sample(maps, grid, "bilinear", padding, False).to(x.dtype)
 
 
 def sample_inside(
@@ -113,3 +115,13 @@ class FlowWarp(nn.Module):
 
     def forward(self, x: Tensor, flow: Tensor) -> Tensor:
         return sample_inside(x, pixel_grid(x) + flow, self.fill, self.to_edge)
+
+
+class ChannelNorm(nn.Module):
+    """Each pixel's length over the channels. Where that is 0, so is its gradient."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Many times faster than `vector_norm` along this axis.
+        squares = widened(x).square().sum(1, keepdim=True)
+        zero = squares == 0
+        return squares.masked_fill(zero, 1).sqrt().masked_fill(zero, 0).to(x.dtype)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from caffe2torch.runtime.layers.boxes import boxes_around, move_boxes, tile_boxes
+from caffe2torch.runtime.layers.precision import widened
 from caffe2torch.runtime.layers.shapes import best_first
 from caffe2torch.runtime.layers.suppression import non_max_suppression, survivors
 
@@ -42,8 +43,7 @@ class BoxOutput(nn.Module):
 
     @torch.no_grad()
     def forward(self, *maps: Tensor) -> tuple[Tensor, Tensor]:
-        dtype = torch.promote_types(maps[0].dtype, torch.float32)
-        found = self.candidates([x.to(dtype) for x in maps])
+        found = self.candidates([widened(x) for x in maps])
         sides = found[..., 2:4] - found[..., :2] + self.margin
         alive = (found[..., 4] >= self.score_threshold) & (sides >= self.min_size).all(
             2
@@ -51,7 +51,7 @@ class BoxOutput(nn.Module):
         order = best_first(found[..., 4].where(alive, -math.inf), self.top_k)
         found = found.gather(1, order[..., None].expand(-1, -1, 5))
         kept = self.suppress(found[..., :4], alive.gather(1, order))
-        image = torch.arange(found.shape[0], dtype=dtype, device=found.device)
+        image = torch.arange(found.shape[0], dtype=found.dtype, device=found.device)
         rows = torch.cat([image.view(-1, 1, 1).expand_as(found[..., :1]), found], 2)
         rows = rows.flatten(0, 1)[kept.flatten()]
         # Without any box there is a stand-in. Unlike an `if`, this can be traced.
@@ -123,7 +123,7 @@ class DecodeBBox(nn.Module):
 
     @torch.no_grad()
     def forward(self, deltas: Tensor, rois: Tensor) -> Tensor:
-        rows = rois.flatten(1).to(torch.promote_types(rois.dtype, torch.float32))
+        rows = widened(rois.flatten(1))
         mean, std = rows.new_tensor([self.mean, self.std])
         boxes = move_boxes(rows[:, 1:], deltas.flatten(1)[:, 4:] * std + mean, margin=1)
         rows = torch.cat([rows[:, :1], boxes[:, :2], boxes[:, 2:] - 1], 1)
