@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 DEMO := fixtures/demo/deploy.prototxt fixtures/demo/weights.caffemodel
+# Its own pins would downgrade NumPy, so requirements-dev.txt has what it imports.
+SCORES_ORACLE := pysodmetrics==1.6.2
 
 .PHONY: demo test lint benchmark schema example wheel-check
 
@@ -24,6 +26,7 @@ lint: $(READY)
 benchmark: $(READY)
 	$(BIN)/python benchmarks/inference.py $(NETS) $(if $(CAFFE),--caffe-python $(CAFFE))
 	$(BIN)/python benchmarks/commands.py $(NETS)
+	$(BIN)/python benchmarks/evaluate.py
 
 schema: $(READY)
 	$(BIN)/python -m grpc_tools.protoc -Iproto \
@@ -39,4 +42,5 @@ wheel-check: $(READY)
 $(READY): pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements-dev.txt -e .
+	$(BIN)/pip install --quiet --no-deps $(SCORES_ORACLE)
 	touch $@

@@ -155,9 +155,3 @@ def in_bytes(image: Image.Image, path: Path) -> Image.Image:
             "known. Save it with 8 or 16 bits, or as floats in 0..1."
         )
     return Image.fromarray(values.astype(np.uint8))
-
-
-def read_foreground(path: Path) -> NDArray[np.float32]:
-    from caffe2torch.formats.masks import MaskReader
-
-    return MaskReader([path]).read(path).share

@@ -202,13 +202,13 @@ def _clear(path: Path) -> None:
 
 @contextmanager
 def whole(target: Path) -> Iterator[Path]:
-    """A path to make a file or folder at, which then takes the target's place."""
+    """A path to make a file at, which then replaces the target, whoever wrote that.
+
+    It is only for functions that a program calls to save a file, such as `net.save`.
+    """
     with scratch_in(target.parent, target) as staged:
         yield staged
-        with scratch_in(target.parent, target) as old:
-            if staged.is_dir() and target.is_dir():
-                target.rename(old)
-            staged.replace(target)
+        staged.replace(target)
 
 
 @contextmanager
