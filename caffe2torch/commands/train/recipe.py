@@ -18,7 +18,7 @@ from caffe2torch.runtime.mask_losses import MaskEdgeLoss, MaskIoULoss
 
 IMAGE, MASK = "image", "mask"
 IGNORED = -1
-_STEP = 0.015  # AdamW's learning rate, as a share of the mean size of a weight
+_STEP = 0.3
 _SGD_RATE = 1e-3
 _DECAYS = {"adamw": 0.01, "sgd": 1e-4}
 
@@ -94,9 +94,6 @@ def _loss(name: str, softmax: bool) -> nn.Module:
 
 
 def make_optimizer(weights: Sequence[Tensor], recipe: Recipe) -> Optimizer:
-    """Adam moves each weight by about its rate, so that must suit the weights' size,
-    which is ten times as large in a small net as in a ResNet.
-    """
     filters = [weight for weight in weights if weight.dim() > 1]
     rest = [weight for weight in weights if weight.dim() <= 1]
     decay = recipe.weight_decay
@@ -107,12 +104,20 @@ def make_optimizer(weights: Sequence[Tensor], recipe: Recipe) -> Optimizer:
     ]
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.learning_rate or _SGD_RATE, momentum=0.9)
-    sized = filters or rest
-    size = sum(float(w.detach().abs().sum()) for w in sized) / sum(
-        map(torch.numel, sized)
-    )
-    rate = recipe.learning_rate or float(f"{_STEP * size:.2g}") or _SGD_RATE
+    rate = recipe.learning_rate or _fitting_rate(filters or rest)
     return torch.optim.AdamW(groups, rate, weight_decay=0)
+
+
+def _fitting_rate(filters: Sequence[Tensor]) -> float:
+    """Adam moves all of a filter's weights by about the rate, and largely in step,
+    while their own effects add up only as the root of their number. So the rate that
+    changes the outputs by a given share is a weight's size over that root.
+    """
+    sizes = (
+        float(w.detach().abs().sum()) / math.prod(w.shape[1:]) ** 0.5 for w in filters
+    )
+    mean = sum(sizes) / sum(weight.numel() for weight in filters)
+    return float(f"{_STEP * mean:.2g}") or _SGD_RATE
 
 
 class WarmupLR(LRScheduler):

@@ -11,7 +11,7 @@ from caffe2torch.errors import ConversionError, did_you_mean
 from caffe2torch.options import ImageOptions
 
 OPTIMIZERS = ("adamw", "sgd")
-SCHEDULES = ("cosine", "poly", "constant")
+SCHEDULES = ("poly", "cosine", "constant")
 AUGMENTATIONS = ("mirror", "crop", "colour")
 
 
@@ -22,7 +22,7 @@ class Recipe:
     optimizer: str = "adamw"
     learning_rate: float | None = None  # by default, it follows the weights' size
     weight_decay: float | None = None  # by default, the optimizer's usual one
-    schedule: str = "cosine"
+    schedule: str = "poly"
     warmup: float = 0.05  # as a share of the iterations
     epochs: int = 20
     augment: Collection[str] = AUGMENTATIONS
