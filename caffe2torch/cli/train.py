@@ -88,7 +88,7 @@ def _augmentations(_: object, __: object, text: str) -> tuple[str, ...]:
 @click.option(
     "--learning-rate",
     type=click.FloatRange(min=0, min_open=True),
-    help="FOLDER: the highest rate.  [default: by the size of the weights]",
+    help="FOLDER: the highest rate.  [default: fitted to the net]",
 )
 @click.option(
     "--weight-decay",

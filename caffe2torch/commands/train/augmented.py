@@ -9,7 +9,7 @@ from caffe2torch.commands.run.plan import Plan
 from caffe2torch.commands.train.datasets import Samples
 from caffe2torch.commands.train.image_lists import check_sizes
 from caffe2torch.commands.train.labels import LabelUse
-from caffe2torch.commands.train.recipe import IGNORED, IMAGE, MASK
+from caffe2torch.commands.train.mask_objective import IGNORED, IMAGE, MASK
 from caffe2torch.commands.train.transforms import Draw, resized
 from caffe2torch.errors import ConversionError, printable
 from caffe2torch.formats.arrays import Array

@@ -2,49 +2,34 @@
 
 import math
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import torch
-from torch import nn
-
 from caffe2torch.commands.run.plan import Plan
 from caffe2torch.commands.train.augmented import AugmentedPairs
+from caffe2torch.commands.train.copies import FolderCopy
+from caffe2torch.commands.train.feed import Feed
 from caffe2torch.commands.train.job import Job, Row, Timetable, find_start
-from caffe2torch.commands.train.recipe import (
-    Logits,
-    MaskCriterion,
-    WarmupLR,
-    averaging,
-    make_optimizer,
-)
+from caffe2torch.commands.train.mask_objective import Logits, MaskCriterion
 from caffe2torch.commands.train.settings import Recipe, Settings
-from caffe2torch.commands.train.snapshots import STATE_FILE, State, write_state
+from caffe2torch.commands.train.updates import WarmupLR, averaging, make_optimizer
 from caffe2torch.commands.train.validation import Validation, plan_for_folder
-from caffe2torch.compiler.emit.output import CHECKPOINTS
-from caffe2torch.compiler.emit.preprocess_file import write_preprocess
 from caffe2torch.compiler.ir.kinds import OutputKind
-from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.compiler.structure.tree import Tree
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.formats.manifest import (
-    MANIFEST_FILE,
-    WEIGHTS_FILE,
-    Manifest,
     reading_manifest,
 )
 from caffe2torch.formats.pairing import paired
-from caffe2torch.formats.writing import checksum
 from caffe2torch.model.converted import load_model
 from caffe2torch.model.reopening import reopen
 from caffe2torch.options import Options
 from caffe2torch.runtime.solver import Solver
 
 _BATCH_SIZE = 4
+_TRIAL_IMAGES = 8
 _LOSSES = {"main": 1.0, "iou": 1.0, "edge": 1.0}
 _LOSS_TITLES = {
     "main": "cross-entropy",
@@ -52,12 +37,6 @@ _LOSS_TITLES = {
     "edge": "edge",
     "side": "cross-entropy of the side outputs",
 }
-_COPIED = (
-    ".py",
-    ".prototxt",
-    ".npy",
-)  # at any size; other files only if they are small
-_MOST_BYTES = 1 << 24
 
 
 def plan_tuning(
@@ -98,37 +77,39 @@ def plan_tuning(
     ).asked(settings)
 
     model = load_model(folder)
+    copy = FolderCopy(folder, manifest, spec if settings.image_flags else None)
+    copy.rehearse(model)
     for key, weight in model.named_parameters(remove_duplicate=False):
         weight.requires_grad_(weight.requires_grad and key not in frozen)
-    if not (weights := [w for w in model.parameters() if w.requires_grad]):
+    if not any(weight.requires_grad for weight in model.parameters()):
         raise ConversionError(
             f"Every weight of {folder} is frozen. Remove `lr_mult: 0` from the layers "
             "that are to learn, and convert again."
         )
     net = Logits(model, len(plan.signature.inputs), maps).train()
     criterion = MaskCriterion(net.output_names, len(plan.outputs), losses)
-    optimizer = make_optimizer(weights, recipe)
+    count = math.ceil(_TRIAL_IMAGES / dataset.batch_size)
+    trial = map(Feed([dataset], 0).batch, range(count))
+    optimizer = make_optimizer(net, criterion, recipe, trial)
     averaging(optimizer, passes)
+    scheduler = WarmupLR(optimizer, recipe, steps)
     rows = [
         ("data", f"{len(pairs):,} pairs, {batch} a batch, {spec.describe()}"),
         ("start", str(start.snapshot.path if start.snapshot else folder)),
         ("length", f"{steps:,} iterations, or {steps / epoch:.3g} epochs"),
-        *_rows(recipe, optimizer, losses, plan),
+        *_rows(recipe, scheduler, losses, plan),
         (
             "tests",
             "none; pass --test-images and --test-masks" * (not settings.test_images),
         ),
     ]
-    copy = _Copy(_files_of(folder), manifest, spec if settings.image_flags else None)
-    if checksum(folder / "model.py") != manifest.get("files", {}).get("model.py"):
-        copy.rehearse(model, folder)
     return Job(
         settings,
         start,
         timetable,
         name,
         model,
-        Solver(net, criterion, optimizer, WarmupLR(optimizer, recipe, steps)),
+        Solver(net, criterion, optimizer, scheduler),
         [dataset],
         [[Validation(plan, settings)]] if settings.test_images else [],
         copy.write,
@@ -172,14 +153,20 @@ def _maps(plan: Plan, scored: list[str]) -> dict[str, bool]:
 
 def _rows(
     recipe: Recipe,
-    optimizer: torch.optim.Optimizer,
+    scheduler: WarmupLR,
     losses: Mapping[str, float],
     plan: Plan,
 ) -> Iterator[Row]:
+    optimizer = scheduler.optimizer
     group = optimizer.param_groups[0]
-    rates = f"learning rate {group['lr']:g}, weight decay {group['weight_decay']:g}"
+    rates = (
+        f"learning rate {group['initial_lr']:g}, weight decay {group['weight_decay']:g}"
+    )
     yield "optimizer", f"{type(optimizer).__name__}, {rates}"
-    yield "schedule", f"{recipe.schedule}, after a warm-up of {recipe.warmup:.0%}"
+    yield (
+        "schedule",
+        f"{recipe.schedule}, after {scheduler.warmup} iterations of warm-up",
+    )
     yield "augment", ", ".join(recipe.augment) or "none"
     terms = (f"{weight:g} x {_LOSS_TITLES[name]}" for name, weight in losses.items())
     yield "loss", f"{' + '.join(terms)}, on {listing(x.name for x in plan.outputs)}"
@@ -189,53 +176,3 @@ def _tree_of(folder: Path) -> Tree | None:
     with suppress(ConversionError):  # it was edited, or needs a plug-in
         return reopen(folder).tree
     return None
-
-
-def _files_of(folder: Path) -> dict[str, bytes]:
-    """The code, and what else it may read."""
-    return {
-        path.name: path.read_bytes()
-        for path in folder.iterdir()
-        if path.is_file()
-        and path.name not in (MANIFEST_FILE, STATE_FILE)
-        and path.suffix not in (*CHECKPOINTS, ".caffemodel", ".onnx")
-        and path.name[0] != "."
-        and (path.suffix in _COPIED or path.stat().st_size <= _MOST_BYTES)
-    }
-
-
-@dataclass(frozen=True)
-class _Copy:
-    """The folder as it was at the start, which each snapshot repeats."""
-
-    files: Mapping[str, bytes]
-    manifest: Manifest
-    preprocessing: PreprocessingSpec | None  # if it is not the folder's own
-
-    def write(self, folder: Path, _: State) -> Manifest:
-        for name, content in self.files.items():
-            (folder / name).write_bytes(content)
-        if not self.preprocessing:
-            return self.manifest
-        write_preprocess(self.preprocessing, self.manifest["class"], folder)
-        return {**self.manifest, "preprocessing": self.preprocessing.record()}
-
-    def rehearse(self, model: nn.Module, origin: Path) -> None:
-        """An edited `load()` must bring back the weights of a snapshot, all of them."""
-        state = model.state_dict(keep_vars=True)
-        moved = {tensor: tensor.detach() + 1 for tensor in state.values()}
-        state = {key: moved[tensor] for key, tensor in state.items()}
-        with (
-            tempfile.TemporaryDirectory() as trial,
-            suppress(ConversionError, KeyError),
-        ):
-            self.write(Path(trial), state)
-            write_state(state, Path(trial, WEIGHTS_FILE))
-            loaded = load_model(Path(trial)).state_dict()
-            if all(loaded[key].equal(tensor) for key, tensor in state.items()):
-                return
-        raise ConversionError(
-            f"`load()` in {origin / 'model.py'} would not load a snapshot whole. Make "
-            f"it read all weights from the {WEIGHTS_FILE} beside it, as its last step, "
-            "and build any new layer in `__init__`."
-        )

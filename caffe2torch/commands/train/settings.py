@@ -20,7 +20,7 @@ class Recipe:
     """What takes the place of a solver file, for a converted folder."""
 
     optimizer: str = "adamw"
-    learning_rate: float | None = None  # by default, it follows the weights' size
+    learning_rate: float | None = None  # by default, it is fitted to the net
     weight_decay: float | None = None  # by default, the optimizer's usual one
     schedule: str = "poly"
     warmup: float = 0.05  # as a share of the iterations
