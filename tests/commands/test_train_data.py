@@ -129,6 +129,17 @@ def test_labelmaps_follow_their_fork(tmp_path, dialect, weak):
     assert batch["label"].ravel().tolist() == pytest.approx([0, weak, 1, 1])
 
 
+@pytest.mark.parametrize("label", ["label", "bins"])
+def test_a_skeletons_scales_are_never_rounded_to_two_classes(tmp_path, label):
+    write_pairs(tmp_path, count=1)
+    net = source("ImageLabelmapData", 'image_data_param { source: "list.txt" }')
+    net += conv("scores", "data", 2, extra=FILLER)
+    net += layer("Quantize", "bins", "label") * (label == "bins")
+    net += layer("SoftmaxWithLoss", "loss", "scores", label)
+    with pytest.raises(ConversionError, match="hold the labels themselves"):
+        feed_of(write_job(tmp_path, net), dialect="deepskeleton")
+
+
 @pytest.mark.parametrize("form", ["bytes", "floats", "encoded"])
 def test_lmdb_records_with_a_mean_image(tmp_path, form):
     write_pairs(tmp_path, count=1)

@@ -139,6 +139,14 @@ class ImageLabelmapData(ImageData):
         self.read_pairs(lines)
         self.reader = None if raw else MaskReader(self.masks, self.settings.foreground)
 
+    def check_tops(self, needed: Collection[str]) -> None:
+        if self.reader and self.labels.get(self.names[-1], LabelUse()).classes > 2:
+            raise self.layer.error(
+                "is read as maps of 0 and 1, but the loss takes more classes, and "
+                "forks differ in how they make those. Pass --images, and --masks that "
+                "hold the labels themselves."
+            )
+
     def read(self, index: int, draw: Draw) -> Sequence[Array]:
         image, path = self.image(index), self.masks[index]
         if self.reader:

@@ -76,10 +76,14 @@ def label_uses(objective: Objective) -> dict[str, LabelUse]:
     scorers = [n for n in graph.nodes if n.role in SCORING and len(n.inputs) > 1]
     for scorer in sorted(scorers, key=lambda node: node.role):
         value = scorer.inputs[1]
-        while (node := makers.get(value)) and node.keeps_range:
+        # Such a loss takes any number as a class, perhaps through a layer of bins.
+        any_class = scorer.is_module("BalancedSoftmaxLoss")
+        while (node := makers.get(value)) and node.inputs:
+            if not (node.keeps_range or any_class):
+                break
             value = node.inputs[0]
         if value in graph.inputs and value.name not in uses:
-            uses[value.name] = _use(scorer)
+            uses[value.name] = LabelUse(256) if any_class else _use(scorer)
     return uses
 
 
