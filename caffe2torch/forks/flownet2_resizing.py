@@ -148,8 +148,10 @@ def _mean(layer: LayerContext, channels: int) -> Weight | None:
         if channels != 3:
             raise layer.error(f"has 3 means for {channels} channels. Remove them.")
         return layer.constant(np.array(stated, np.float32).reshape(3, 1, 1))
-    passes = layer.weight([1], fill=p.recompute_mean).array.item()
-    if passes < p.recompute_mean:
+    count = layer.weight([1], fill=p.recompute_mean)
+    # A converted folder has passed this test, and keeps only the mean.
+    passes, is_folder = count.array.item(), layer.supply.saved.source.manifest
+    if passes < p.recompute_mean and not is_folder:
         raise layer.error(
             f"was saved after {passes:.0f} passes, so in the fork its mean still "
             f"follows the inputs. To fix the saved mean, set recompute_mean to "
@@ -157,4 +159,9 @@ def _mean(layer: LayerContext, channels: int) -> Weight | None:
         )
     size = (1, 1, *saved[1].shape)[-2:] if len(saved) > 1 else (1, 1)
     means = layer.weight((channels, *size)), layer.weight((channels, 1, 1))
-    return replace(means[0 if per_pixel else 1], is_buffer=True)
+    mean, settled = means[0 if per_pixel else 1], np.array(p.recompute_mean, np.float32)
+    return replace(
+        mean,
+        is_buffer=True,
+        inverse=lambda values, _: {mean.slot: values, count.slot: settled},
+    )
