@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from caffe2torch.cli.common import PATH, net_parameters
 from caffe2torch.cli.image_flags import pixel_options
+from caffe2torch.commands.verify.process import tune_process
 from caffe2torch.formats.writing import OwnFile, own_file
 
 DTYPES = ("float32", "float64", "tf32", "float16", "bfloat16")
@@ -116,6 +117,7 @@ def verify(
         *options["plugins"],
     )
     page_file = _page_file(page, force, inputs) if page else None
+    tune_process()
     from caffe2torch.commands.verify.parity import check_parity
     from caffe2torch.commands.verify.report.page import page_text
     from caffe2torch.commands.verify.report.table import report_text

@@ -1,7 +1,7 @@
 """Compares the emitted model with an oracle, and names the first difference."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -21,14 +21,17 @@ from caffe2torch.commands.verify.oracles.pycaffe import dump_with
 from caffe2torch.commands.verify.report.findings import Report, Row
 from caffe2torch.commands.verify.statistics import Statistics, Witness
 from caffe2torch.commands.verify.subject import Inputs, Subject, open_subject
+from caffe2torch.compiler.ir.kinds import OutputKind
 from caffe2torch.compiler.lowering.sources import Sources
 from caffe2torch.compiler.pipeline import Conversion, compile_net
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import listing
-from caffe2torch.formats.arrays import Array
 from caffe2torch.model.converted import load_preprocessing
 from caffe2torch.model.loading import instantiate
-from caffe2torch.net.layer import Layer
+from caffe2torch.net.layer import Blob, Layer
+
+Choice = tuple[str, Inputs]  # with its description
+_REFERENCE = "the built-in NumPy reference"
 
 
 def check_parity(
@@ -55,32 +58,41 @@ def check_parity(
         if folder and preprocessing and not against:  # a dump brings its own input
             preprocessing, _ = load_preprocessing(folder, conversion.options)
         maker = InputMaker(conversion, wiring, preprocessing)
-        oracle: Oracle
-        if against:
-            oracle = dump = Dump(against, conversion.net, wiring)
-            source, described, inputs = str(against), "the dump's own", dump.inputs
-            dead = dead_outputs(subject, inputs, maker.images)
+        dump = Dump(against, conversion.net, wiring) if against else None
+
+        def compared(inputs: Inputs) -> list[Row]:
+            oracle: Oracle = dump or Reference(conversion, subject, inputs)
+            if caffe_python:
+                scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+                path = dump_with(
+                    caffe_python, caffe_gpu, conversion, wiring, inputs, scratch
+                )
+                oracle = Dump(path, conversion.net, wiring)
+            return compare_layers(subject, oracle, inputs)
+
+        source = f"the Caffe of {caffe_python}" if caffe_python else _REFERENCE
+        choices: Iterable[Choice]
+        if dump:
+            source, choices = str(against), [("the dump's own", dump.inputs)]
         else:
             check_sizes(maker.wiring)
-            described, inputs, dead = _liveliest(subject, maker, paths)
             wiring.shapes.update(maker.wiring.shapes)  # the batch may have been cut
-            source = "the built-in NumPy reference"
-            oracle = Reference(conversion, subject, inputs)
-        if caffe_python:
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            path = dump_with(
-                caffe_python, caffe_gpu, conversion, wiring, inputs, scratch
-            )
-            source = f"the Caffe of {caffe_python}"
-            oracle = Dump(path, conversion.net, wiring)
-        rows = compare_layers(subject, oracle, inputs)
+            choices = [maker.with_image(paths[0])] if paths else maker.seeded()
+        # Scores and boxes often die in one range of inputs, and other outputs seldom.
+        kinds = {output.kind for output in conversion.signature.outputs.values()}
+        hopeful = bool(dump or paths) or kinds.isdisjoint(
+            (OutputKind.PROBABILITIES, OutputKind.BOXES)
+        )
+        (described, inputs), rows, dead = _liveliest(
+            subject, maker.images, choices, compared, hopeful
+        )
         first = next((row for row in rows if row.status == "differs"), None)
         first = first or _fault_unseen_change(rows, subject)
         suspects: list[Layer] = []
         notes: list[str] = []
         if first:
             narrower = None
-            if isinstance(oracle, Dump):
+            if dump or caffe_python:
                 narrower = _by_reference(first, conversion, subject, inputs)
             suspects, notes = _suspects(first, narrower, conversion, subject)
         both = chosen.type == "cuda" and dtype == "float32" and not first
@@ -107,19 +119,28 @@ def check_parity(
 
 
 def _liveliest(
-    subject: Subject, maker: InputMaker, paths: Sequence[Path]
-) -> tuple[str, dict[str, Array], dict[str, str]]:
-    """The first inputs that leave no output dead, or else the fewest."""
-    best = None
-    choices = [maker.with_image(paths[0])] if paths else maker.seeded()
-    for described, inputs in choices:
-        dead = dead_outputs(subject, inputs, maker.images)
+    subject: Subject,
+    images: Sequence[Blob],
+    choices: Iterable[Choice],
+    compared: Callable[[Inputs], list[Row]],
+    hopeful: bool,
+) -> tuple[Choice, list[Row], dict[str, str]]:
+    """Compares on the first inputs that leave no output dead, or else the fewest.
+
+    If `hopeful`, the first are compared at once, which shows their outputs too.
+    """
+    best: tuple[Choice, list[Row], dict[str, str]] | None = None
+    for choice in choices:
+        rows = compared(choice[1]) if hopeful and not best else []
+        found = {row.blob: row.returned for row in rows if row.returned is not None}
+        dead = dead_outputs(subject, choice[1], images, found if rows else None)
         if best is None or len(dead) < len(best[2]):
-            best = described, inputs, dead
+            best = choice, rows, dead
         if not dead:
             break
     assert best
-    return best
+    choice, rows, dead = best
+    return choice, rows or compared(choice[1]), dead
 
 
 def _statistics(

@@ -30,7 +30,9 @@ def sample(x: Array, size: Sequence[int], steps: Array, nearest: bool = False) -
         if nearest:
             x = np.where(share < 0.5, first, second)
         else:
-            x = first * (1 - share) + second * share
+            first *= 1 - share
+            second *= share
+            x = np.add(first, second, out=first)
     return x
 
 

@@ -45,7 +45,7 @@ def tanh(layer: Context, x: Array) -> Array:
 
 @computes("BNLL")
 def bnll(layer: Context, x: Array) -> Array:
-    y: Array = np.logaddexp(x, 0)
+    y: Array = np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
     return y
 
 

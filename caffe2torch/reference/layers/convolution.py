@@ -1,5 +1,6 @@
 """Convolutions of every kind, and Im2col."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from caffe2torch.reference.context import Array, Context, computes
 from caffe2torch.reference.layers.windows import spatial
 
 Sizes = Sequence[int]
+_MOST_COLUMNS = 1 << 24  # values
 
 
 class Taps:
@@ -37,7 +39,8 @@ class Taps:
         spare = np.array(x.shape[2:], int) + 2 * self.pad - self.reach
         counts = np.trunc(spare / self.stride).astype(int) + 1
         ends = self.pad + np.maximum(-spare, 0)
-        x = np.pad(x, [(0, 0), (0, 0), *zip(self.pad, ends, strict=True)])
+        if ends.any():
+            x = np.pad(x, [(0, 0), (0, 0), *zip(self.pad, ends, strict=True)])
         return (x[place] for place in self.places(counts))
 
 
@@ -52,13 +55,19 @@ def add_bias(y: Array, blobs: list[Array]) -> Array:
 
 
 def correlate(x: Array, blobs: list[Array], taps: Taps, groups: int) -> Array:
-    inputs = x.shape[1] // groups
-    filters = blobs[0].reshape(groups, -1, inputs, taps.kernel.prod())
-    y: Array = np.zeros((), np.float32)
-    for tap, seen in enumerate(taps.read(x)):
-        rows = np.ascontiguousarray(seen.reshape(len(x), groups, inputs, -1))
-        y = y + np.ascontiguousarray(filters[..., tap]) @ rows
-    return add_bias(y.reshape(len(x), -1, *seen.shape[2:]), blobs)
+    """Caffe's im2col and matrix product, for a band of the top's rows at a time."""
+    seen = list(taps.read(x))
+    shape, depth = seen[0].shape[2:], x.shape[1] // groups * len(seen)
+    filters = blobs[0].reshape(groups, -1, depth)
+    y = np.empty((len(x), *filters.shape[:2], math.prod(shape)), np.float32)
+    width = math.prod(shape[1:])
+    step = max(_MOST_COLUMNS // (len(x) * groups * depth * width), 1)
+    for top in range(0, math.prod(shape[:1]), step):
+        band = [tap[:, :, top : top + step] for tap in seen] if shape else seen
+        columns = np.stack(band, axis=2) if band[1:] else band[0]
+        columns = columns.reshape(len(x), groups, depth, -1)
+        np.matmul(filters, columns, out=y[..., top * width : (top + step) * width])
+    return add_bias(y.reshape(len(x), -1, *shape), blobs)
 
 
 @computes("Convolution")

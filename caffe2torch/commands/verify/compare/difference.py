@@ -9,6 +9,7 @@ from caffe2torch.formats.arrays import Array
 
 # An empty MAX window holds -FLT_MAX, beside which every error would look small.
 _HUGE = 1e38
+_PIECE = 1 << 16  # values, which stay in the cache from one pass over them to the next
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,31 @@ def compare(expected: Array, found: Array, indices: bool = False) -> Difference:
     if expected.shape != found.shape or not expected.size:
         error = 0.0 if expected.shape == found.shape else math.inf
         return Difference(error, shapes, None, (math.nan, math.nan))
-    sizes = gaps(expected, found)
-    worst = sizes.argmax()
+    flat, other = expected.reshape(-1), found.reshape(-1)
+    gap, worst, largest = -1.0, 0, 0.0
+    for start in range(0, flat.size, _PIECE):
+        piece = flat[start : start + _PIECE]
+        size = _largest(piece)
+        sizes = _gaps(piece, other[start : start + _PIECE], size is None)
+        if sizes[at := sizes.argmax()] > gap:
+            gap, worst = float(sizes[at]), start + int(at)
+        largest = max(largest, _ordinary(piece) if size is None else size)
     position = tuple(map(int, np.unravel_index(worst, expected.shape)))
-    error = float(sizes.flat[worst]) / (1 if indices else magnitude(expected))
-    values = (float(expected[position]), float(found[position]))
-    return Difference(error, shapes, position, values)
+    values = (float(flat[worst]), float(other[worst]))
+    return Difference(gap / (1 if indices else largest or 1), shapes, position, values)
 
 
 def gaps(expected: Array, found: Array) -> Array:
     """The absolute differences, with at least one axis; infinite at a stray NaN."""
     expected, found = np.atleast_1d(expected, found)
+    return _gaps(expected, found, _largest(expected) is None)
+
+
+def _gaps(expected: Array, found: Array, has_odd: bool) -> Array:
     with np.errstate(all="ignore"):
         sizes: Array = found - expected
         np.abs(sizes, out=sizes)
-        if _largest(expected) is None or np.isnan(sizes.max(initial=0)):
+        if has_odd or np.isnan(sizes.max(initial=0)):
             odd = ~(np.abs(expected) < _HUGE) | np.isnan(sizes)
             same = np.isclose(found[odd], expected[odd], 0.01, equal_nan=True)
             sizes[odd] = np.where(same, 0, np.inf)
@@ -59,7 +70,11 @@ def gaps(expected: Array, found: Array) -> Array:
 def magnitude(x: Array) -> float:
     """The largest ordinary magnitude, or 1 if there is none."""
     largest = _largest(x)
-    return (_largest(x[np.abs(x) < _HUGE]) if largest is None else largest) or 1.0
+    return (_ordinary(x) if largest is None else largest) or 1.0
+
+
+def _ordinary(x: Array) -> float:
+    return _largest(x[np.abs(x) < _HUGE]) or 0.0
 
 
 def _largest(x: Array) -> float | None:

@@ -59,6 +59,8 @@ class _Comparison:
     def see(self, stop: Stop, value: Tensor) -> Tensor:
         self.reached.add(stop)
         row, free = self.rows[stop.blob], self.free.advance(stop)
+        if stop.returned and free is not None:
+            row.returned = as_array(free)
         if stop.returned and Stop(row.blob) in self.reached:
             if row.own:  # edited code may lie between the last layer and `return`
                 self._compare(row, self.outputs[row.blob], value, free)

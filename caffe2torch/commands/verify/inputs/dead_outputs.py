@@ -1,6 +1,6 @@
 """Finds outputs that would agree with anything."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -17,11 +17,17 @@ MOST_CERTAIN = 20  # boxes with a score of 1, among which NMS has nothing to go 
 
 
 def dead_outputs(
-    subject: Subject, inputs: Inputs, images: Sequence[Blob]
+    subject: Subject,
+    inputs: Inputs,
+    images: Sequence[Blob],
+    found: Mapping[Blob, Array] | None = None,
 ) -> dict[str, str]:
-    """The reason, for each output that says nothing about the layers before it."""
+    """The reason, for each output that says nothing about the layers before it.
+
+    `found` are the model's outputs for these inputs, if it has run on them already.
+    """
     wiring, random = subject.wiring, np.random.RandomState(2)
-    found, dead = _outputs(subject, inputs), {}
+    found, dead = _outputs(subject, inputs) if found is None else found, {}
     responsive = []
     touched = wiring.downstream(images, _with_values).difference(images)
     for blob, x in found.items():
@@ -61,13 +67,15 @@ def _lifeless(layer: Layer, blob: Blob, x: Array) -> str | None:
         return "holds no detection" if ties.finds_boxes(layer) else "is empty"
     if scores is not None and (scores >= 1 - TOLERANCE).sum() > MOST_CERTAIN:
         return "is saturated"
-    if not np.isfinite(x).all():
+    low, high = x.min(), x.max()
+    if not np.isfinite([low, high]).all():
         return "holds NaN or infinity"
-    if x.size > max(x.shape[:1], default=1) and x.min() == x.max():
-        return f"is {x.min():g} everywhere"
+    if x.size > max(x.shape[:1], default=1) and low == high:
+        return f"is {low:g} everywhere"
+    if abs(max(high, -low) - 1) > TOLERANCE:
+        return None
     sizes = np.abs(x)
-    at_one = np.abs(sizes - 1) <= TOLERANCE
-    if at_one.any() and (at_one | (sizes <= TOLERANCE)).all():
+    if ((np.abs(sizes - 1) <= TOLERANCE) | (sizes <= TOLERANCE)).all():
         return None if ties.chooses(layer, blob) else "is saturated"
     return None
 

@@ -6,6 +6,7 @@ from typing import Literal
 from caffe2torch.commands.verify.compare.difference import Difference
 from caffe2torch.commands.verify.compare.precision import Precision
 from caffe2torch.commands.verify.statistics import Statistics
+from caffe2torch.formats.arrays import Array
 from caffe2torch.net.layer import Blob, Layer
 
 Status = Literal[
@@ -33,6 +34,7 @@ class Row:
     own: Difference | None = None  # with Caffe's values fed to the layer
     # The layers since the last values that were fed in. This row answers for them all.
     covers: list[Layer] = field(default_factory=list, repr=False)
+    returned: Array | None = field(default=None, repr=False)  # if it is an output
 
     @property
     def error(self) -> float | None:
