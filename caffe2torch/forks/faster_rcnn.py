@@ -1,6 +1,7 @@
 """Fast and Faster R-CNN. The number of proposals is nominal: the most that are kept."""
 
 import math
+from typing import Any
 
 from caffe2torch.compiler.ir.expressions import Index
 from caffe2torch.compiler.layers.geometry import per_axis
@@ -42,24 +43,35 @@ def python_proposal(
     layer: LayerContext, scores: Value, deltas: Value, im_info: Value
 ) -> list[Value]:
     """Faster R-CNN's proposals, with py-faster-rcnn's default configuration."""
+    top_k, keep_top_k = LIMITS[layer.source.phase]
+    bottoms = (scores, deltas, im_info)
+    return python_proposals(layer, *bottoms, top_k=top_k, keep_top_k=keep_top_k)
+
+
+def python_proposals(
+    layer: LayerContext,
+    scores: Value,
+    deltas: Value,
+    im_info: Value,
+    **configuration: Any,
+) -> list[Value]:
+    """With the anchors of `param_str`. `configuration` goes to `Proposal`."""
     settings = python_settings(layer, "feat_stride", "scales", "ratios")
     shapes = []
     for ratio in settings.get("ratios", (0.5, 1, 2)):
         width = round(math.sqrt(256 / ratio))
         shapes.append((width, round(width * ratio)))
-    top_k, keep_top_k = LIMITS[layer.source.phase]
     propose = module(
         "Proposal",
         tuple(shapes),
         settings.get("scales", (8, 16, 32)),
         feat_stride(layer, settings),
-        top_k=top_k,
-        keep_top_k=keep_top_k,
+        **configuration,
     )
     tops = proposal_tops(layer, propose, scores, deltas, im_info, info_size=3)
     if len(tops) == 2:
         column = Index(tops[1], (slice(None), None))
-        tops[1] = layer.expression(column, (keep_top_k, 1), "reshape", "scores")
+        tops[1] = layer.expression(column, (*tops[1].shape, 1), "reshape", "scores")
     return tops
 
 

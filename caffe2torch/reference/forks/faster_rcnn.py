@@ -26,14 +26,17 @@ def python_proposal(layer: Context, *bottoms: Array) -> list[Array]:
     return proposals(layer, settings, *bottoms)
 
 
-def proposals(layer: Context, given: dict[str, Any], *bottoms: Array) -> list[Array]:
-    scores, deltas, im_info = bottoms
+def proposed_boxes(given: dict[str, Any], deltas: Array, info: Array) -> Array:
     settings = {"ratios": [0.5, 1, 2], "scales": [8.0, 16, 32], **given}
     widths = np.round(np.sqrt(256 / np.array(settings["ratios"])))
     heights = np.round(widths * settings["ratios"])
     sides = [np.outer(side, settings["scales"]).ravel() for side in (widths, heights)]
-    info = im_info.ravel()
-    boxes = moved_anchors(sides, 16, np.ravel(settings["feat_stride"])[0], deltas, info)
+    return moved_anchors(sides, 16, np.ravel(settings["feat_stride"])[0], deltas, info)
+
+
+def proposals(layer: Context, given: dict[str, Any], *bottoms: Array) -> list[Array]:
+    scores, deltas, im_info = bottoms
+    boxes = proposed_boxes(given, deltas, info := im_info.ravel())
     large = (boxes[:, 2:] - boxes[:, :2] + 1).min(1) >= 16 * info[2]
     before, after = (12000, 2000) if layer.source.phase == "train" else (6000, 300)
     rois, best = best_boxes(boxes[large], foreground(scores)[large], before, 0.7, after)

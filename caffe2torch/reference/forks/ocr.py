@@ -3,6 +3,7 @@
 from itertools import groupby, takewhile
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from caffe2torch.reference.context import Array, Context, computes
 
@@ -39,3 +40,31 @@ def _edit_distance(a: list[int], b: list[int]) -> int:
         for j, v in enumerate(b):
             row.append(min(above[j + 1] + 1, row[j] + 1, above[j] + int(u != v)))
     return row[-1]
+
+
+@computes("DenseBlock")
+def dense_block(layer: Context, x: Array) -> Array:
+    p = layer.fields.denseblock_param
+    for step in range(p.numTransition):
+        own = layer.blobs[step : -1 : p.numTransition]
+        y = _norm_and_rectify(layer, x, *own[1:5])
+        if p.use_BC:
+            y = _norm_and_rectify(layer, _convolve(y, own[5]), *own[6:])
+        x = np.concatenate([x, _convolve(y, own[0])], 1)
+    return x
+
+
+def _norm_and_rectify(layer: Context, x: Array, *blobs: Array) -> Array:
+    scale, shift, mean, variance = (blob.reshape(-1, 1, 1) for blob in blobs)
+    if layer.source.phase == "train":
+        mean, variance = (f(x, (0, 2, 3), keepdims=True) for f in (np.mean, np.var))
+    return np.asarray(
+        np.maximum(scale * (x - mean) / np.sqrt(variance + 1e-5) + shift, 0)
+    )
+
+
+def _convolve(x: Array, filters: Array) -> Array:
+    side = filters.shape[-1]
+    x = np.pad(x, [(0, 0)] * 2 + [(side // 2, side // 2)] * 2)
+    windows = sliding_window_view(x, (side, side), (2, 3))[..., ::-1, ::-1]
+    return np.asarray(np.einsum("nchwij,mcij->nmhw", windows, filters, optimize=True))

@@ -29,7 +29,7 @@ class Proposal(nn.Module):
         base_size: int = 16,
         min_size: int = 16,
         top_k: int = 6000,
-        nms_threshold: float = 0.7,
+        nms_threshold: float | None = 0.7,
         keep_top_k: int = 300,
     ) -> None:
         super().__init__()
@@ -54,11 +54,10 @@ class Proposal(nn.Module):
         scores = scores[0, len(sizes) :].permute(1, 2, 0).flatten()
         boxes, scores = self.sift(boxes, scores, im_info)
         order = best_first(scores, self.top_k)
-        kept = non_max_suppression(
-            boxes[order], self.nms_threshold, self.keep_top_k, margin=1
-        )
-        regions = F.pad(boxes[order[kept]], (1, 0))
-        return regions.to(scores.dtype), scores[order[kept]]
+        if self.nms_threshold is not None:
+            rules = self.nms_threshold, self.keep_top_k
+            order = order[non_max_suppression(boxes[order], *rules, margin=1)]
+        return F.pad(boxes[order], (1, 0)).to(scores.dtype), scores[order]
 
     def is_large(self, boxes: Tensor, scale: Tensor) -> Tensor:
         return (boxes[:, 2:] - boxes[:, :2] + 1 >= self.min_size * scale).all(1)

@@ -70,3 +70,30 @@ class CTCAccuracy(CTCGreedyDecoder):
             ((distance == 0) & (longer > 0)).float(),
         ]
         return torch.cat(rates, 1).mean(0).to(scores.dtype).view(1, 2, 1, 1)
+
+
+class DenseLayers(nn.ModuleList):
+    """DenseNet's block: each step adds `growth` channels, made from all before it."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        count: int,
+        growth: int,
+        bottleneck: bool = False,
+        momentum: float = 0.1,
+    ) -> None:
+        super().__init__()
+        convs = [(4 * growth, 1), (growth, 3)] if bottleneck else [(growth, 3)]
+        for index in range(count):
+            step, width = nn.Sequential(), in_channels + index * growth
+            for outputs, side in convs:
+                step.append(nn.BatchNorm2d(width, momentum=momentum)).append(nn.ReLU())
+                step.append(nn.Conv2d(width, outputs, side, 1, side // 2, bias=False))
+                width = outputs
+            self.append(step)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for step in self:
+            x = torch.cat([x, step(x)], 1)
+        return x
