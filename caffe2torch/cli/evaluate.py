@@ -71,7 +71,7 @@ def evaluate(
     folders = tuple(dict.fromkeys(folders))
     comparison = compare(folders, masks, **reading)
     if plot:
-        if not comparison.reader:
+        if comparison.has_classes:
             raise ConversionError("Class maps have no curves. Leave out --plot.")
         format, figure = figures.format_of(plot), figures.new_figure(*SIZE)
         file = own_file(plot, "evaluate", force, comparison.files)

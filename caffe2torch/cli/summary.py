@@ -8,6 +8,7 @@ from pathlib import Path
 
 from caffe2torch.compiler.emit.printer import string
 from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.compiler.preprocessing.spec import NO_SIZE
 from caffe2torch.errors import dimensions, listing, printable
 from caffe2torch.formats.prototxt import decode
 from caffe2torch.formats.templates import placeholders
@@ -23,9 +24,8 @@ def summary(conversion: Conversion, folder: Path) -> str:
         for name, kind in graph.output_kinds().items()
     ]
     if preprocessing := conversion.preprocessing:
-        advice = (
-            "" if preprocessing.is_known else "; `run` will need --preset or --mean"
-        )
+        need = "--size" if preprocessing.doubt == NO_SIZE else "--preset or --mean"
+        advice = "" if preprocessing.is_known else f"; `run` will need {need}"
         rows.append(("images", preprocessing.describe() + advice))
     rows += zip_longest(["dialect"], dialect.describe(), fillvalue="")
     if known := dialect.known:

@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from caffe2torch.errors import ConversionError
-from caffe2torch.formats.images import Pixels, has_class_palette, in_bytes, open_image
+from caffe2torch.formats.images import (
+    Pixels,
+    has_class_palette,
+    in_bytes,
+    open_image,
+    read_classes,
+)
 
 VOID = 255
 _MASKS_TO_SAMPLE = 64
@@ -92,6 +98,18 @@ class MaskReader:
             return Mask(values, void)
         table = [255 * (value in chosen) for value in range(256)]
         return Mask(np.asarray(image.point(table)), void)
+
+    def read_classes(self, path: Path, count: int | None) -> NDArray[np.int64]:
+        """Class numbers from 0. Of two classes, 0 and 255 are not background and void.
+
+        `count` is the number of classes, if that is known.
+        """
+        shows_two = bool(self.foreground) or self.values == {255}
+        if not (count == 2 if count else shows_two):
+            return read_classes(path)
+        mask = self.read(path)
+        classes = mask.foreground.astype(np.int64)
+        return classes if mask.void is None else np.where(mask.void, VOID, classes)
 
     def _meaning(self, picture: _Picture) -> tuple[Collection[int] | None, bool]:
         """The foreground's values, or None for gray levels; and whether 255 is void."""

@@ -142,6 +142,7 @@ def test_folders_make_one_table_in_three_forms(pairs, tmp_path):
 def test_the_plot_replaces_only_a_plot(pairs, tmp_path):
     for _ in range(2):
         evaluated("ours", "=$worse$", "--plot", "curves.svg")
+        evaluated("ours", "--plot", "ours/curves.png")
     assert "=$worse$" in (tmp_path / "curves.svg").read_text()
     (tmp_path / "mine.png").write_text("mine")
     assert "--force" in evaluated("ours", "--plot", "mine.png", code=1)

@@ -147,3 +147,23 @@ def test_labels_are_right_or_refused(nets, tmp_path, content, told):
     folder = nets.convert(declare("data", 1, 3, 4, 4) + fc + SOFTMAX, mean=0)
     (tmp_path / "names").write_bytes(content)
     assert told in run_cli("run", folder, IMAGES / "0.png", "--labels", "names").output
+
+
+def test_earlier_results_are_not_taken_for_images(demo, tmp_path):
+    save(tmp_path / "d/a.jpg", noise(9, 9))
+    for out in ("d/first", "d/second", "d", "d"):
+        assert "Ran 1 image;" in ran(demo, "d", "-o", out, "--overlay").output
+    assert "Ran 2 images" in ran(demo, "d/first", "-o", "again").output
+
+
+def test_two_classes_take_masks_of_0_and_255(demo, tmp_path):
+    found = []
+    for level in (1, 255):
+        for path in MASKS.iterdir():
+            save(tmp_path / "gt" / path.name, (pixels_of(path) > 0) * np.uint8(level))
+        text = ran(demo, IMAGES, "-o", "out", "--masks", "gt", "--as", "classes").output
+        (row,) = json.loads(
+            run_cli("evaluate", "out", "--masks", "gt", "--json").stdout
+        )
+        found += [scores_in(text)["mIoU"], round(row["miou"], 4)]
+    assert len(set(found)) == 1 and found[0] > 0.9

@@ -209,7 +209,7 @@ def test_a_placeholder_size_is_asked_for(nets, image, out):
     text = declare("data", 1, 3, 1, 1) + conv("score", "data", 2) + SOFTMAX
     folder = nets.convert(text, **UNIT)
     assert not (folder / "preprocess.py").exists()
-    assert "needs --size" in refused(folder, image, "-o", out)
+    assert "--size HxW" in refused(folder, image, "-o", out)
     assert "--as scores" in refused(folder, image, "-o", out, "--size", "original")
     ran(folder, image, "-o", out, "--size", "original", "--as", "map")
     assert np.ptp(pixels_of(out / "a.png")) > 0
@@ -259,3 +259,20 @@ def test_a_released_manifests_guess_is_not_trusted(types, kind, now):
     assert (
         migrated({**manifest, "outputs": {"y": dict(old)}})["outputs"]["y"] == old | now
     )
+
+
+def test_the_scores_of_many_boxes_are_no_top_five(nets, image):
+    def reshaped(name, bottom, dims):
+        return layer(
+            "Reshape",
+            name,
+            bottom,
+            fields=f"reshape_param {{ shape {{ dim: {dims} }} }}",
+        )
+
+    rows = dense_net(end=reshaped("rows", "score", [-1, 4])) + layer(
+        "Softmax", "p", "rows"
+    )
+    assert "96 rows for one image" in refused(nets.convert(rows, **UNIT), image)
+    flat = nets.convert(rows + reshaped("flat", "p", [1, -1]), **UNIT)
+    assert "--as scores" in refused(flat, image)

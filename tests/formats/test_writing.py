@@ -10,7 +10,11 @@ import pytest
 
 import caffe2torch
 from caffe2torch import ConversionError
-from caffe2torch.compiler.emit.folder import remove_folder, write_folder
+from caffe2torch.compiler.emit.folder import (
+    remove_folder,
+    untouched_files,
+    write_folder,
+)
 from caffe2torch.formats.writing import LEDGER_FILE, OwnFiles, own_file, scratch_in
 from support import DEMO
 
@@ -140,3 +144,15 @@ def test_a_mean_image_stays_for_edited_code(tmp_path, edited):
     if edited:
         (folder / "preprocess.py").unlink()
     caffe2torch.convert(*DEMO, folder, mean_file=mean)
+
+
+def test_converting_beside_the_sources_replaces_none_of_them(tmp_path):
+    prototxt = shutil.copy(DEMO[0], tmp_path / "net.prototxt")
+    for _ in range(2):
+        caffe2torch.convert(prototxt, DEMO[1], tmp_path)
+    assert "net.prototxt" not in untouched_files(tmp_path, "convert")
+    np.save(
+        mean := tmp_path / "mean.npy", np.arange(3 * 99 * 99).reshape(3, 99, 99) % 99
+    )
+    with pytest.raises(ConversionError, match="mean.npy, which is an input"):
+        caffe2torch.convert(*DEMO, tmp_path, mean_file=mean, force=True)

@@ -21,6 +21,7 @@ from caffe2torch.formats.images import (
 )
 from caffe2torch.formats.masks import VOID, MaskReader, sample_of
 from caffe2torch.formats.pairing import masks_by_name
+from caffe2torch.formats.writing import OwnFiles
 
 _THREADS = min(os.cpu_count() or 1, 8)
 _LIGHT = 192  # grayscale maps get lighter than this, and class numbers seldom do
@@ -31,7 +32,8 @@ _OVERLAY = ".overlay"  # what `run --overlay` puts beside a map
 class Comparison:
     masks: dict[str, Path]
     maps: list[dict[str, Path]]  # of each folder, under the masks' names
-    reader: MaskReader | None  # None for class maps
+    reader: MaskReader
+    has_classes: bool
     first_class: int
     resize: bool
 
@@ -50,17 +52,23 @@ class Comparison:
 
     def _tallies(self, name: str) -> list[Tally]:
         path, maps = self.masks[name], [one[name] for one in self.maps]
-        if self.reader:
+        if not self.has_classes:
             truth = Truth(mask := self.reader.read(path))
             return [tally_map(self._read(m, path, mask.levels), truth) for m in maps]
-        classes = read_classes(path)
+        classes = (
+            read_classes(path)
+            if self.first_class
+            else self.reader.read_classes(path, None)
+        )
         return [
             tally_classes(self._read(m, path, classes), classes, path, self.first_class)
             for m in maps
         ]
 
     def _read(self, path: Path, mask: Path, truth: Array) -> Array:
-        found = read_image(path, False)[..., 0] if self.reader else read_classes(path)
+        found = (
+            read_classes(path) if self.has_classes else read_image(path, False)[..., 0]
+        )
         if found.shape == truth.shape:
             return found
         if not self.resize:
@@ -68,7 +76,7 @@ class Comparison:
                 f"{path} is {dimensions(found.shape)}, but its mask {mask} is "
                 f"{dimensions(truth.shape)}. Pass --resize to bring maps to that size."
             )
-        if self.reader:
+        if not self.has_classes:
             from caffe2torch.runtime.preprocessing import resize_bytes  # needs torch
 
             return np.asarray(resize_bytes(found[None], truth.shape)[0], np.uint8)
@@ -91,10 +99,9 @@ def compare(
     if not (masks := masks_by_name(masks_folder, outside=folders)):
         raise ConversionError(f"{masks_folder} holds no masks. Check --masks.")
     maps = [_maps_in(folder, masks_folder, masks) for folder in folders]
-    reader = None
-    if taken_as != "classes":
-        reader = MaskReader(list(masks.values()), foreground)
-    if reader and not (taken_as or foreground):
+    reader = MaskReader(list(masks.values()), foreground)
+    has_classes = taken_as == "classes"
+    if not taken_as:
         numbered = [_holds_classes(list(one.values()), reader) for one in maps]
         if len(set(numbered)) > 1:
             raise ConversionError(
@@ -102,15 +109,20 @@ def compare(
                 f"{folders[numbered.index(False)]} grayscale maps. Score them apart, "
                 "or say what all are with --as map or --as classes."
             )
-        reader = None if numbered[0] else reader
-    return Comparison(masks, maps, reader, first_class, resize)
+        has_classes = numbered[0]
+    return Comparison(masks, maps, reader, has_classes, first_class, resize)
 
 
 def _maps_in(
     folder: Path, masks_folder: Path, masks: Mapping[str, Path]
 ) -> dict[str, Path]:
     maps = masks_by_name(folder, outside=[masks_folder])
-    extra = [name for name in maps if name not in masks and not name.endswith(_OVERLAY)]
+    plots = OwnFiles(folder, "evaluate")
+    extra = [
+        name
+        for name, path in maps.items()
+        if not (name in masks or name.endswith(_OVERLAY) or plots.owns(path.name))
+    ]
     problems = [
         f"{place} has no {what} for {listing(names)}."
         for place, what, names in (
@@ -129,7 +141,7 @@ def _holds_classes(maps: Sequence[Path], reader: MaskReader) -> bool:
     if has_class_palette(open_image(maps[0])):
         return True
     marks = reader.values - {0, VOID}
-    if len(marks) < 2 or max(marks) >= _LIGHT:
+    if reader.foreground or len(marks) < 2 or max(marks) >= _LIGHT:
         return False
     sampled = (read_image(path, False) for path in sample_of(maps))
     return all(levels.max() < _LIGHT for levels in sampled)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from caffe2torch.formats.files import open_file
 from caffe2torch.formats.images import find_images
 from caffe2torch.formats.pairing import is_pair, masks_by_name, name_in, without_masks
 from caffe2torch.formats.recognition import recognise
+from caffe2torch.formats.writing import LEDGER_FILE, OwnFiles, identity
 
 IMAGE, JSON, ARRAYS, OVERLAY = ".png", ".json", ".npz", ".overlay.jpg"
 _LISTS = (".txt", ".lst", ".list")
@@ -29,7 +30,7 @@ def list_jobs(
     """A job for each image. A name that is taken gets a number: a, a-2, a-3."""
     names: dict[Path, str] = {}
     for path in paths:
-        for image, name in _named_images(path, list(filter(None, (out, masks)))):
+        for image, name in _named_images(path, out, masks):
             names.setdefault(image, name)
     if not names:
         raise ConversionError(f"There are no images in {paths[0]}. Check the path.")
@@ -60,14 +61,37 @@ def list_jobs(
     return jobs
 
 
-def _named_images(path: Path, outside: Collection[Path]) -> list[tuple[Path, str]]:
+def _named_images(
+    path: Path, out: Path | None, masks: Path | None
+) -> list[tuple[Path, str]]:
     if os.path.isdir(path):
+        outside = list(filter(None, (out, masks)))
         folder, images = path, find_images(path, deep=True, outside=outside)
+        images = _without_results(images, folder, out)
     elif path.suffix.lower() in _LISTS and (images := list(_listed(path))):
         folder = Path(os.path.commonpath([image.parent for image in images]))
     else:
         return [(path, path.stem)] * (path.suffix.lower() not in _LISTS)
     return [(image, name_in(folder, image)) for image in images]
+
+
+def _without_results(images: list[Path], folder: Path, out: Path | None) -> list[Path]:
+    """Earlier results are no images, unless their own folder is the one to run on."""
+    places = {
+        folder / parent for one in images for parent in one.relative_to(folder).parents
+    }
+    if not (out and identity(out) == identity(folder)):
+        places.discard(folder)
+    ledgers = [OwnFiles(x, "run") for x in places if os.path.exists(x / LEDGER_FILE)]
+    return [
+        image
+        for image in images
+        if not any(
+            files.owns(image.relative_to(files.folder).as_posix())
+            for files in ledgers
+            if files.folder in image.parents
+        )
+    ]
 
 
 def _listed(path: Path) -> Iterator[Path]:

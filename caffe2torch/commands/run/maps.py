@@ -10,6 +10,7 @@ from caffe2torch.commands.run.engine import Blobs
 from caffe2torch.compiler.ir.kinds import OutputKind
 from caffe2torch.compiler.preprocessing.signature import Output
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
+from caffe2torch.errors import ConversionError
 from caffe2torch.runtime.preprocessing import Preprocessing
 
 Size = tuple[int, int]
@@ -25,6 +26,11 @@ def probabilities(
     found = []
     for output in outputs:
         name, kind = output.name, output.kind
+        if len(blobs[name]) != 1:
+            raise ConversionError(
+                f"{name!r} has {len(blobs[name])} rows for one image, as a detector's "
+                "regions do. Pass --as raw for the arrays."
+            )
         x = blobs[name][0].float()
         apart = preprocessing.multi_label or not output.competes
         if mirrored:

@@ -8,7 +8,11 @@ from caffe2torch.commands.run.offers import offers
 from caffe2torch.commands.run.request import Request
 from caffe2torch.compiler.ir.kinds import OutputKind
 from caffe2torch.compiler.preprocessing.signature import Output, Signature, Task
-from caffe2torch.compiler.preprocessing.spec import HOW_TO_TELL, PreprocessingSpec
+from caffe2torch.compiler.preprocessing.spec import (
+    HOW_TO_TELL,
+    NO_SIZE,
+    PreprocessingSpec,
+)
 from caffe2torch.compiler.preprocessing.tasks import choices_for, result_of
 from caffe2torch.errors import ConversionError, dimensions, listing
 from caffe2torch.formats.labels import read_labels
@@ -69,6 +73,11 @@ def make_plan(request: Request) -> Plan:
         signature = Signature.of_manifest(manifest)
         stored = Options(taken_as=manifest["options"].get("taken_as")).taken_as
     preprocessing, steps = load_preprocessing(request.folder, request)
+    if preprocessing.doubt == NO_SIZE:
+        raise ConversionError(
+            f"The prototxt's input size, {dimensions(signature.image_shape[2:])}, is "
+            "only a placeholder. Give the real one with --size HxW, or --size original."
+        )
     if not preprocessing.is_known:
         raise ConversionError(
             f"This net's preprocessing is {preprocessing.describe()}. A guess would "
@@ -157,8 +166,8 @@ def _check_request(plan: Plan) -> None:
         raise ConversionError(
             "An image comes from one output. Choose it with --output."
         )
-    if request.foreground and not (request.masks and plan.task == "map"):
-        raise ConversionError("--foreground goes with --masks, for grayscale maps.")
+    if request.foreground and not request.masks:
+        raise ConversionError("--foreground goes with --masks. Leave it out.")
     if request.masks and not plan.is_dense:
         raise ConversionError(f"--masks scores maps, but {gives}. Leave it out.")
     if request.overlay and not (plan.is_dense or plan.task == "boxes"):

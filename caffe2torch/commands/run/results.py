@@ -47,7 +47,7 @@ class Outcome:
 class Writer:
     plan: Plan
     files: OwnFiles | None  # without it, results are only printed or scored
-    masks: MaskReader | None = None  # for the jobs' masks, if the results are maps
+    masks: MaskReader | None = None  # of the jobs' masks
 
     def finish(self, found: Prediction) -> Outcome:
         if not all(x.isfinite().all() for x in found.scales):
@@ -88,8 +88,9 @@ class Writer:
     def _classes(self, found: Prediction) -> Outcome:
         plan, (height, width, _) = self.plan, found.pixels.shape
         kind, first = plan.outputs[0].kind, plan.request.first_class
-        count = None if kind is OutputKind.CLASS_NUMBERS else len(found.scales[0])
-        if count is None:
+        count = len(found.scales[0])
+        if kind is OutputKind.CLASS_NUMBERS:
+            count = plan.outputs[0].classes or 0
             winners = maps.class_numbers(found.scales[0], (height, width))
             self._arrays(found, winners)
         else:
@@ -102,12 +103,14 @@ class Writer:
                 planes = iter(kept)
             winners = maps.likeliest(planes)
         classes = winners.cpu().numpy() + first
-        self._image(found, IMAGE, drawing.class_image(classes, first + (count or 0)))
+        self._image(found, IMAGE, drawing.class_image(classes, first + count))
         if plan.request.overlay:
             self._image(found, OVERLAY, drawing.with_classes(found.pixels, classes))
         if not (mask := self._mask(found.job)):
             return Outcome()
-        check_size(mask, truth := read_classes(mask), "its image", classes)
+        from_zero = self.masks if not first else None
+        truth = from_zero.read_classes(mask, count) if from_zero else read_classes(mask)
+        check_size(mask, truth, "its image", classes)
         return Outcome(tally=tally_classes(classes, truth, mask, first, count))
 
     def _picture(self, found: Prediction) -> Outcome:

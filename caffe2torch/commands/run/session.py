@@ -50,9 +50,10 @@ def _run(request: Request, processes: Processes) -> bool:
         list_jobs(request.images, request.out, request.masks),
     )
     masks, reader = [job.mask for job in jobs if job.mask], None
-    if masks and plan.task == "map":
+    if masks:
         reader = MaskReader(masks, request.foreground)
-        reader.check_sample()
+        if plan.task == "map":
+            reader.check_sample()
     model = load_model(request.folder).eval().to(device)
     files = _output_folder(plan, jobs)
     processes.any(False)  # all have listed their images before any writes

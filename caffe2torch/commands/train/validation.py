@@ -72,9 +72,7 @@ class Validation:
         assert settings.test_images and settings.test_masks
         pairs = paired(settings.test_images, settings.test_masks)
         self.jobs = [ImageJob(image, image.stem, mask) for image, mask in pairs]
-        reader = None
-        if plan.task == "map":
-            reader = MaskReader([mask for _, mask in pairs], settings.foreground)
+        reader = MaskReader([mask for _, mask in pairs], settings.foreground)
         self.plan, self.scorer = plan, Writer(plan, None, reader)
 
     def __call__(self, model: nn.Module, turn: int, processes: Processes) -> Figures:

@@ -11,6 +11,7 @@ from caffe2torch.formats.manifest import MANIFEST_FILE, Manifest
 from caffe2torch.formats.writing import (
     check_replaceable,
     checksum,
+    identity,
     scratch_in,
     writing,
 )
@@ -19,12 +20,17 @@ Writer = Callable[[Path], Manifest]
 
 
 def write_folder(
-    folder: Path, fill: Writer, force: bool, command: str = "convert"
+    folder: Path,
+    fill: Writer,
+    force: bool,
+    command: str = "convert",
+    inputs: Iterable[Path] = (),
 ) -> None:
     """`fill` writes all but the manifest into the empty folder that it is given.
 
     Under "files", the manifest that it returns has the checksums that it knows. Other
     files in the folder stay, and those of another `command` count as the user's.
+    Of the user's files, not even `force` replaces the `inputs`.
     """
     shown, folder = folder, Path(os.path.realpath(folder))
     # Staging in the nearest folder that exists keeps the last step a rename.
@@ -36,7 +42,18 @@ def write_folder(
         known = manifest.get("files", {})
         new = {p.name: known.get(p.name) or checksum(p) for p in staged.iterdir()}
         ours = untouched_files(folder, command)
-        check_replaceable(folder, [*new, MANIFEST_FILE], ours.__contains__, force)
+        theirs = {identity(path) for path in inputs} - {None}
+        sources = [n for n in new if n not in ours and identity(folder / n) in theirs]
+        for name in sources:
+            if (
+                checksum(folder / name) == new[name]
+            ):  # it is its own copy, and stays theirs
+                del new[name]
+                (staged / name).unlink()
+        precious = [folder / name for name in sources]
+        check_replaceable(
+            folder, [*new, MANIFEST_FILE], ours.__contains__, force, precious
+        )
         kept = _still_needed(folder, ours, new)
         manifest["files"] = dict(sorted({**kept, **new}.items()))
         (staged / MANIFEST_FILE).write_bytes(_sealed(manifest))

@@ -44,7 +44,10 @@ def write_conversion(
         manifest = write_code(conversion, preprocessing, staged, solver)
         return {**manifest, "files": {WEIGHTS_FILE: checksum}}
 
-    write_folder(folder, fill, force)
+    options = conversion.options
+    named = filter(None, (options.mean_file, *options.plugins))
+    inputs = [*(file.path for file in conversion.files), *map(Path, named)]
+    write_folder(folder, fill, force, inputs=inputs)
 
 
 def write_code(

@@ -24,4 +24,4 @@ class OutputKind(str, Enum):
 
 class Meaning(NamedTuple):
     kind: OutputKind = OutputKind.RAW
-    classes: int | None = None  # how many compete in its softmax, or have boxes
+    classes: int | None = None  # how many its softmax, argmax or detector tells apart

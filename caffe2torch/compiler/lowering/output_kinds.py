@@ -10,7 +10,6 @@ _SLACK = 0.011  # three thirds, as people type them, are not quite 1
 _BY_ROLE: dict[Role, OutputKind] = {
     "conv": OutputKind.RAW,
     "linear": OutputKind.RAW,
-    "argmax": OutputKind.CLASS_NUMBERS,
     "loss": OutputKind.LOSS,
     "metric": OutputKind.METRIC,
 }
@@ -67,6 +66,8 @@ def _made(node: Node, found: dict[Value, Meaning]) -> Meaning:
             if before.kind is OutputKind.BOXES
             else Meaning(OutputKind.BOXES, count)
         )
+    if node.role == "argmax":
+        return Meaning(OutputKind.CLASS_NUMBERS, node.inputs[0].shape[1])
     if node.role in _BY_ROLE:
         return Meaning(_BY_ROLE[node.role])
     if len(carried := {found[value] for value in node.carried}) == 1:

@@ -5,15 +5,13 @@ from typing import Any
 
 from caffe2torch.compiler.preprocessing.presets import preset
 from caffe2torch.compiler.preprocessing.signature import Signature, is_placeholder
-from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
+from caffe2torch.compiler.preprocessing.spec import NO_SIZE, PreprocessingSpec
 from caffe2torch.compiler.preprocessing.transform_param import own_preprocessing
 from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.formats.files import open_file
 from caffe2torch.formats.means import central, read_mean
 from caffe2torch.net.net import Net
 from caffe2torch.options import ORIGINAL, ImageOptions, Options
-
-_NO_SIZE = "the prototxt's input size is only a placeholder, so it needs --size"
 
 
 def outputs_for_preset(net: Net, name: str) -> list[str]:
@@ -114,9 +112,9 @@ def _fitted(
             "make. Give its channels' means with --mean."
         )
     mean = central(planes, size) if planes is not None and size else preprocessing.mean
-    doubt = "" if preprocessing.doubt == _NO_SIZE else preprocessing.doubt
+    doubt = "" if preprocessing.doubt == NO_SIZE else preprocessing.doubt
     if signature.has_placeholder and is_placeholder(size) and asked.size is None:
-        doubt = doubt or _NO_SIZE
+        doubt = doubt or NO_SIZE
     return replace(
         preprocessing,
         doubt=doubt,

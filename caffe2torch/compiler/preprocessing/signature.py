@@ -58,8 +58,9 @@ class Output(NamedTuple):
             return tasks[0] if tasks else None
         if self.kind not in _PROVED or "scores" in tasks[1:]:
             return None
-        # Sigmoids over several channels may as well be colours, or a detector's fields.
-        is_clear = tasks[0] == "scores" or self.shape[1] == 1 or self.competes
+        # In a map, several sigmoids may as well be colours, or a detector's fields.
+        has_sigmoids = tasks[0] == "scores" and self.classes is None
+        is_clear = has_sigmoids or self.shape[1] == 1 or self.competes
         return tasks[0] if is_clear else None
 
     @property

@@ -8,6 +8,7 @@ from caffe2torch.errors import dimensions
 from caffe2torch.formats.arrays import Array
 
 MEAN_FILE = "mean.npy"
+NO_SIZE = "the prototxt's input size is only a placeholder"
 HOW_TO_TELL = "Give --preset, or --mean or --mean-file, --scale and --rgb as they apply"
 
 
