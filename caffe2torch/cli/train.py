@@ -118,6 +118,12 @@ def _augmentations(_: object, __: object, text: str) -> tuple[str, ...]:
     help="FOLDER: how the images are varied.",
 )
 @click.option(
+    "--first-class",
+    type=click.IntRange(min=0),
+    default=0,
+    help="FOLDER: the masks' number for the net's first class. Lower ones are ignored.",
+)
+@click.option(
     "--weights", type=PATH, help="SOLVER: a caffemodel or a folder to start from."
 )
 @click.option(
@@ -150,11 +156,14 @@ def train(source: Path, **given: Any) -> None:
     options = Options.for_solver(**given)
     if source.is_dir():
         remedy = "goes with a solver file. For a folder, give it to `convert`"
-        _refuse(given.keys() - {"losses", "aux_weight"} | {"weights"}, remedy)
+        _refuse(
+            given.keys() - {"losses", "aux_weight", "taken_as"} | {"weights"}, remedy
+        )
         _refuse({"paths", "mirror"}, "goes with a solver file. Leave it out")
         job = plan_tuning(source, recipe, options, settings)
     else:
-        _refuse(vars(recipe), "goes with a converted folder. Edit the solver file")
+        remedy = "goes with a converted folder. A solver file and its net decide that"
+        _refuse({*vars(recipe), "first_class"}, remedy)
         job = plan_job(source, options, settings)
     if not run_job(job):
         raise SystemExit(_INTERRUPTED)

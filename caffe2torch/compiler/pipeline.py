@@ -92,9 +92,14 @@ class Conversion:
             folder = self.weights.file.path.parent
             if (recorded := recorded_preprocessing(folder)).is_known:
                 size = own.size if self.options.input_shapes else recorded.size
-                return settled(
+                own = settled(
                     replace(recorded, size=size), self.signature, self.options
                 )
+        # A net in training ends in logits, of which some may be only side outputs.
+        main = self.objective and self.objective.map_loss
+        for name, value in self.tree.graph.outputs.items():
+            if own and main and value is main.inputs[0]:
+                return replace(own, outputs=(name,), every_output=False)
         return own
 
     def saved_layers(

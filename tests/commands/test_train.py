@@ -11,17 +11,18 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file
 
 import caffe2torch
 from caffe2torch.commands.train.reports import TrainingProgress
-from support import DEMO, FIXTURES, import_file, run_cli
+from support import DEMO, FIXTURES, import_file
 from support.jobs import (
     FILLER,
     RATES,
     read_log,
     scorer,
     seg_data,
+    train,
+    weights,
     write_job,
     write_pairs,
 )
@@ -42,16 +43,6 @@ ADAM = 'type: "Adam" iter_size: 2 weight_decay: 0.01\n'
 def _in_a_folder_with_pairs(tmp_path, monkeypatch):
     write_pairs(tmp_path)
     monkeypatch.chdir(tmp_path)
-
-
-def train(*args, status=0):
-    done = run_cli("train", *args)
-    assert done.exit_code == status, done.output
-    return done.output
-
-
-def weights(snapshot):
-    return load_file(f"{snapshot}/weights.safetensors")
 
 
 def test_the_demo_learns_and_its_snapshot_serves_inference(tmp_path):

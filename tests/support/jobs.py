@@ -4,12 +4,14 @@ import csv
 
 import numpy as np
 from PIL import Image
+from safetensors.torch import load_file
 
 from caffe2torch.commands.train.feed import Feed
 from caffe2torch.commands.train.from_solver import plan_job
 from caffe2torch.commands.train.paths import Paths
 from caffe2torch.commands.train.settings import Settings
 from caffe2torch.options import Options
+from support import run_cli
 from support.nets import conv, layer
 
 FILLER = 'weight_filler { type: "xavier" }'
@@ -61,3 +63,13 @@ def feed_of(solver, dialect=None, paths=None, **settings):
 def read_log(folder):
     with (folder / "log.csv").open(newline="") as file:
         return list(csv.DictReader(file))
+
+
+def train(*args, status=0):
+    done = run_cli("train", *args)
+    assert done.exit_code == status, done.output
+    return done.output
+
+
+def weights(snapshot):
+    return load_file(f"{snapshot}/weights.safetensors")

@@ -27,14 +27,15 @@ class AugmentedPairs(Samples):
         plan: Plan,
         batch_size: int,
         augment: Collection[str],
-        foreground: Collection[int] | None,
     ) -> None:
         super().__init__([IMAGE, MASK], batch_size, shuffle=True)
         self.pairs, self.plan, self.augment = pairs, plan, augment
         self.classes = max(plan.outputs[0].shape[1], 2)
         self.labels = {MASK: LabelUse(self.classes, (IGNORED,))}
         masks = [mask for _, mask in pairs]
-        self.reader = MaskReader(masks, foreground) if self.classes == 2 else None
+        self.reader = None
+        if plan.task == "map":
+            self.reader = MaskReader(masks, plan.request.foreground)
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -69,8 +70,9 @@ class AugmentedPairs(Samples):
             mask = self.reader.read(path)
             void = False if mask.void is None else mask.void
             return np.where(void, IGNORED, mask.foreground)[None]
-        classes = read_classes(path)[None]
-        return np.where((classes == VOID) & (self.classes <= VOID), IGNORED, classes)
+        numbers, first = read_classes(path)[None], self.plan.request.first_class
+        is_void = (numbers == VOID) & (first + self.classes <= VOID)
+        return np.where(is_void | (numbers < first), IGNORED, numbers - first)
 
     def _varied(self, image: Pixels, mask: Array, draw: Draw) -> tuple[Pixels, Array]:
         if "crop" in self.augment:

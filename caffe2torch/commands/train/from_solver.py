@@ -39,7 +39,7 @@ def plan_job(solver: Path, options: Options, settings: Settings) -> Job:
     start = find_start(settings, _default_folder(spec), fixed, max(p.random_seed, 0))
     if start.snapshot and start.snapshot.caffemodel:
         options = replace(options, set_blobs={})  # they have been trained since
-        settings = replace(settings, weights=start.snapshot.caffemodel)
+        settings = replace(settings, weights=start.snapshot.path)
     net, test_nets = solver_nets(spec, options, settings)
     conversion = net.conversion
     preprocessing = preprocessing_of_net(conversion, options, settings)

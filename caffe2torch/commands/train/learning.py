@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from caffe2torch.commands.train.feed import Batch
@@ -16,6 +17,16 @@ from caffe2torch.errors import ConversionError, listing
 from caffe2torch.runtime.solver import loss_terms
 
 STEPS = 5  # a layer that starts at zero blocks those before it only until it has moved
+
+
+def tracking_norms(model: nn.Module) -> dict[str, Any]:
+    """By path, the norms whose statistics follow the batch under `train()`."""
+    return {
+        path: module
+        for path, module in model.named_modules()
+        if getattr(module, "running_mean", None) is not None
+        and hasattr(module, "momentum")
+    }
 
 
 @contextmanager
@@ -38,12 +49,8 @@ def refusing_single_values(job: Job) -> Iterator[None]:
             )
 
     with ExitStack() as hooks:
-        for path, module in job.model.named_modules():
-            tracks = getattr(module, "running_mean", None) is not None
-            if tracks and hasattr(module, "momentum"):
-                hooks.enter_context(
-                    module.register_forward_pre_hook(partial(check, path))
-                )
+        for path, norm in tracking_norms(job.model).items():
+            hooks.enter_context(norm.register_forward_pre_hook(partial(check, path)))
         yield
 
 
@@ -123,9 +130,21 @@ def _watch_values(model: nn.Module, tree: Tree) -> dict[Value, bool]:
     for item, path in (*tree.paths.items(), (tree.root, "")):
         with suppress(AttributeError):  # model.py was edited
             module = model.get_submodule(path)
+            module.register_forward_pre_hook(_tracked)
             module.register_forward_pre_hook(partial(watch, item.inputs))
             module.register_forward_hook(partial(watch, item.outputs))
     return found
+
+
+def _tracked(_: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """So that a gradient shows on a value even if it can go no further."""
+    zero = torch.zeros((), requires_grad=True)
+    return tuple(
+        x + zero
+        if isinstance(x, Tensor) and x.is_floating_point() and not x.requires_grad
+        else x
+        for x in inputs
+    )
 
 
 def _blockers(
@@ -143,6 +162,10 @@ def _blockers(
     # A node without a module shows no result, so it is suspect until one after it does.
     suspects = flow.upstream(live, known=dead)
     suspects = [node for node in suspects if cut_off.intersection(node.inputs)]
+    # What `propagate_down` detaches belongs to the layer that reads it.
+    suspects += [
+        x for n in suspects if not n.layers for x in flow.readers[n.outputs[0]]
+    ]
     likely = [n for n in suspects if n.role not in ("add", "concat", "reshape")]
     return _layers(likely or suspects)
 

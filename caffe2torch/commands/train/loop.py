@@ -183,10 +183,9 @@ class _Run:
                 self.best = self.write(BEST, found)
 
     def save(self) -> None:
-        if (iteration := self.solver.iteration) != (
-            self.saved.iteration if self.saved else 0
-        ):
-            self.saved = self.write(f"iter_{iteration}")
+        name = f"iter_{self.solver.iteration}"
+        if self.solver.iteration and not (self.saved and self.saved.path.name == name):
+            self.saved = self.write(name)
             self.say(f"Wrote {self.saved.path}")
 
     def write(self, name: str, scores: Figures | None = None) -> Snapshot:

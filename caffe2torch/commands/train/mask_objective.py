@@ -23,9 +23,14 @@ class Logits(nn.Module):
     input_names = (IMAGE,)
 
     def __init__(
-        self, model: nn.Module, inputs: int, is_probability: Mapping[str, bool]
+        self,
+        model: nn.Module,
+        inputs: int,
+        is_probability: Mapping[str, bool],
+        held: Sequence[nn.Module],
     ) -> None:
         super().__init__()
+        self.held = list(held)  # the norms that keep their statistics
         self.model, self.inputs, self.is_probability = model, inputs, is_probability
         self.output_names = tuple(f"logits {name}" for name in is_probability)
 
@@ -36,6 +41,8 @@ class Logits(nn.Module):
             if isinstance(module, nn.Sigmoid) == (output.shape[1:2] == (1,)):
                 before[output] = inputs[0]
 
+        for norm in self.held:
+            norm.eval()
         with ExitStack() as hooks:
             for module in self.model.modules():
                 if isinstance(module, nn.Sigmoid | nn.Softmax):

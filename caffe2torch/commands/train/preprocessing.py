@@ -1,6 +1,5 @@
 """How a solver's net takes images once it is trained, for its snapshots and tests."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -36,12 +35,6 @@ def preprocessing_of_net(
         return None
     if found and settings.preset and not settings.images:
         _check_agreement(found, replace(conversion, options=own).preprocessing)
-    if found and conversion.objective:
-        # The net in training ends in logits, and may have side outputs.
-        with suppress(ConversionError):
-            logits = conversion.objective.main_loss("").inputs[0]
-            names = (k for k, v in conversion.tree.graph.outputs.items() if v is logits)
-            return replace(found, outputs=tuple(names)[:1], every_output=False)
     return found
 
 

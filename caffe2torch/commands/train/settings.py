@@ -53,6 +53,7 @@ class Settings(ImageOptions):
     test_images: Path | None = None
     test_masks: Path | None = None
     foreground: Collection[int] | None = None
+    first_class: int = 0
     mirror: bool = False
     batch_size: int | None = None
     max_iter: int | None = None

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,11 @@ class Snapshot:
 
 def snapshots_in(folder: Path) -> dict[int, Path]:
     """By iteration."""
-    return {n: p for n, p in _numbered(folder).items() if (p / STATE_FILE).exists()}
+    found = {n: p for n, p in _numbered(folder).items() if (p / STATE_FILE).exists()}
+    with suppress(ConversionError):
+        if (best := read_snapshot(folder / BEST, {})).iteration:
+            found.setdefault(best.iteration, best.path)
+    return found
 
 
 def _numbered(folder: Path) -> dict[int, Path]:
@@ -139,7 +144,10 @@ def _are_close(tensor: Tensor, saved: Tensor) -> bool:
 def _set_histories(solver: Solver, histories: Mapping[Tensor, State]) -> None:
     record = solver.optimizer.state_dict()
     learned = (p for group in solver.optimizer.param_groups for p in group["params"])
-    record["state"] = {at: histories[p] for at, p in enumerate(learned)}
+    record["state"] = {  # two weights may have been given the same history
+        at: {name: history.clone() for name, history in histories[weight].items()}
+        for at, weight in enumerate(learned)
+    }
     solver.optimizer.load_state_dict(record)
 
 

@@ -34,7 +34,7 @@ from caffe2torch.options import TakenAs
 def _request(folder: Path, settings: Settings) -> Request:
     return Request(
         folder=folder,
-        images=[],
+        images=[settings.images] if settings.images else [],
         out=Path(),
         outputs=[],
         every_input=False,
@@ -42,7 +42,8 @@ def _request(folder: Path, settings: Settings) -> Request:
         overlay=False,
         raw=False,
         masks=settings.masks,
-        first_class=0,
+        first_class=settings.first_class,
+        foreground=settings.foreground,
         labels=None,
         min_score=None,
         batch_size=None,

@@ -43,7 +43,8 @@ class Objective:
                 )
             yield printable(f"{term.name}: {term.weight:g} x {what}")
 
-    def main_loss(self, option: str) -> Node:
+    @property
+    def map_loss(self) -> Node | None:
         """The loss on a map that weighs most; of several, the one that lies deepest."""
         makers = self.graph.flow.makers
         candidates = {
@@ -56,13 +57,16 @@ class Objective:
             and node.arguments.get("dim", 1) == 1
             and node.is_module("SoftmaxLoss", "WeightedMeanSoftmaxLoss", "SigmoidLoss")
         }
-        if not candidates:
+        return max(candidates, key=candidates.__getitem__, default=None)
+
+    def main_loss(self, option: str) -> Node:
+        if not (loss := self.map_loss):
             raise ConversionError(
                 f"{option} needs a net whose logits are a map, scored by a softmax or "
                 "sigmoid loss. If its output is such logits, pass --as map or --as "
                 f"classes; if not, leave {option} out."
             )
-        return max(candidates, key=candidates.__getitem__)
+        return loss
 
 
 def ends_of(net: Net) -> list[str]:
