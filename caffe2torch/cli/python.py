@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from caffe2torch.commands.process import tune_process
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-m", "kind", flag_value="module", help="SCRIPT names a module.")
@@ -43,6 +45,7 @@ def python(
     Example:
       caffe2torch python demo.py --its --own --arguments
     """
+    tune_process()
     from caffe2torch.compat import install
     from caffe2torch.compat.scripts import run_as_main
 

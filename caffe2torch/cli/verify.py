@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from caffe2torch.cli.common import PATH, net_parameters
 from caffe2torch.cli.image_flags import pixel_options
-from caffe2torch.commands.verify.process import tune_process
+from caffe2torch.commands.process import tune_process
 from caffe2torch.formats.writing import OwnFile, own_file
 
 DTYPES = ("float32", "float64", "tf32", "float16", "bfloat16")

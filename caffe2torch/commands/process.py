@@ -1,4 +1,4 @@
-"""Settings of the whole process that make a comparison quicker. Only the command line
+"""Settings of the whole process that make large tensors quicker. Only the command line
 may take that liberty, and it does so before it imports NumPy.
 """
 
