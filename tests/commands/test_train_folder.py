@@ -195,3 +195,11 @@ def test_flags_for_the_images_go_into_the_snapshot(convert, tmp_path):
 def test_what_cannot_work_is_refused(convert, tmp_path, text, options, flags, message):
     assert message in train(convert(text, **options), *flags, status=1)
     assert not (tmp_path / "net_tuned").exists()
+
+
+def test_a_released_folder_is_fine_tuned(tmp_path):
+    images, masks = FIXTURES / "demo/images", FIXTURES / "demo/masks"
+    folder = shutil.copytree(FIXTURES / "released/0.1.0/demo", tmp_path / "demo")
+    train(folder, "--images", images, "--masks", masks, "--max-iter", 1)
+    ran = run_cli("run", "demo_tuned/iter_1", images, "--masks", masks, "-o", "maps")
+    assert float(ran.stdout.split()[-1]) > 0.9

@@ -44,8 +44,14 @@ class Pairs(LayerSamples):
         if not (self.size or spec.mean_values):
             self.size = np.shape(spec.mean)[1:]
         follows_image = layer.traits.data == "images" and self.batch_size == 1
-        if not (self.size or layer.fields.transform_param.crop_size or follows_image):
-            self.size = self.image.shape[2:]
+        if not (self.size or layer.fields.transform_param.crop_size):
+            is_free = not conversion.signature.fixed_size and all(
+                target.shape[2:] == self.image.shape[2:] for target in self.targets
+            )
+            if is_free and spec.size and spec.fit == "stretch":  # a preset's
+                self.size = spec.size
+            elif not follows_image:
+                self.size = self.image.shape[2:]
         grayscale = self.image.shape[1] == 1
         self.transform = self.transform_for(
             spec, size=self.size or None, grayscale=grayscale, fit="stretch", frame=None
