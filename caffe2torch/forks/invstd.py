@@ -13,9 +13,9 @@ from caffe2torch.formats.caffemodel import unpadded
 from caffe2torch.net.layer import Layer
 from caffe2torch.plugin import LayerContext, Value, converts, topic
 
-# In standard errors of the mean correlation. Random weights reach 3 once in 700 nets.
-CLEAR, SUSPECT = 4, 3
-LEAST_CORRELATION = 0.15  # trained nets have 0.45 or more
+# In standard errors of the mean correlation. Chance reaches 2.5 once in 160 small nets.
+CLEAR, SUSPECT = 4, 2.5
+LEAST_CORRELATION = 0.15  # trained nets have 0.35 or more
 ENOUGH_CHANNELS = 2000
 
 
@@ -47,7 +47,9 @@ def _trend(files: Files) -> tuple[float, float]:
     return total / max(freedom, 1), total / max(freedom, 1) ** 0.5
 
 
-def _follows_filters(sign: int, errors: int, layer: Layer, files: Files) -> str | None:
+def _follows_filters(
+    sign: int, errors: float, layer: Layer, files: Files
+) -> str | None:
     """Larger filters give a larger variance, and so a smaller inverse deviation."""
     correlation, distance = files.once(_trend)
     if sign * correlation < LEAST_CORRELATION or sign * distance < errors:
