@@ -8,6 +8,7 @@ from pathlib import Path
 
 from caffe2torch.compiler.emit.printer import string
 from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.compiler.preprocessing.offering import introduction
 from caffe2torch.compiler.preprocessing.spec import NO_SIZE
 from caffe2torch.errors import dimensions, listing, printable
 from caffe2torch.formats.prototxt import decode
@@ -29,8 +30,9 @@ def summary(conversion: Conversion, folder: Path) -> str:
         rows.append(("images", preprocessing.describe() + advice))
     rows += zip_longest(["dialect"], dialect.describe(), fillvalue="")
     if known := dialect.known:
-        is_open = preprocessing and not preprocessing.is_known
-        rows.append(("known", (is_open and known.offer) or known.greeting))
+        is_open = not (preprocessing and preprocessing.is_known)
+        blobs = [blob.name for blob in conversion.net.flow.makers]
+        rows.append(("known", introduction(known, blobs, is_open)))
     rows += [("warning", text) for text in conversion.suspects]
     rows += [(label, text) for label, text in _notes(conversion) if text]
     lines = [

@@ -20,16 +20,6 @@ class KnownNet(NamedTuple):
     def reason(self) -> str:
         return f"this is {self.name}'s net"
 
-    @property
-    def greeting(self) -> str:
-        return f"This is {self.name}'s net."
-
-    @property
-    def offer(self) -> str:
-        """Preprocessing belongs to the weights, so it is never assumed."""
-        flags = " or ".join(f"--preset {name}" for name in self.presets)
-        return flags and f"This is {self.name}'s net: add {flags} for its own weights."
-
 
 def fingerprint(net: Net) -> str:
     """A hash of the layers' types, names and wiring. Inputs count only by name."""

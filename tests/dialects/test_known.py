@@ -44,7 +44,7 @@ def test_the_table_names_real_dialects_and_presets():
 
 
 def test_a_known_net_gets_its_dialect_name_and_offer(nets, publish):
-    publish(CROPPED, dialect="hed", presets=("hed",))
+    publish(CROPPED, dialect="hed", presets=("pspnet", "hed"))
     edited = "# mine\n" + CROPPED.replace("num_output: 1", "num_output:\n 5").replace(
         DATA,
         layer(
@@ -57,13 +57,13 @@ def test_a_known_net_gets_its_dialect_name_and_offer(nets, publish):
     folder = nets.folder / "out"
     shown = run_cli("convert", *nets.files(edited), "-o", folder).output
     assert "Crop has the hed meaning: this is EdgeNet's net" in shown
-    assert "This is EdgeNet's net: add --preset hed" in shown
+    assert "This is EdgeNet's net: add --preset pspnet for" in shown
     model = caffe2torch.load(folder)
     assert type(model).__name__ == "EdgeNet" and model.crop.offset == 3
     refused = run_cli(
         "run", folder, FIXTURES / "demo/images", "-o", nets.folder / "maps"
     )
-    assert refused.exit_code and "add --preset hed" in refused.output
+    assert refused.exit_code and "add --preset pspnet for" in refused.output
 
 
 def test_another_name_or_a_named_dialect_undoes_that(nets, publish):

@@ -12,6 +12,7 @@ from caffe2torch.compiler.lowering.shape_inference import infer_input_shapes
 from caffe2torch.compiler.lowering.suspects import suspects
 from caffe2torch.compiler.lowering.unknown import first_of_unknown_types, type_error
 from caffe2torch.compiler.pipeline import compile_net, open_sources
+from caffe2torch.compiler.preprocessing.offering import introduction
 from caffe2torch.dialects.decisions import DialectQuestion
 from caffe2torch.errors import ConversionError
 from caffe2torch.formats.arrays import Shape
@@ -97,7 +98,7 @@ def inspect_net(
         dialect.update(name=None, reason=_UNDECIDED)
         evidence[0] = _UNDECIDED
     if known := trial.sources.dialect.known:
-        evidence.append(known.offer or known.greeting)
+        evidence.append(introduction(known, [blob.name for blob in net.flow.makers]))
     nodes = (node for layer in needed for node in trial.nodes.get(layer, ()))
     rows = list(layer_rows(trial))
     shapes = {name: shape for row in rows for name, shape in row.tops.items()}

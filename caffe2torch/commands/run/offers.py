@@ -8,6 +8,7 @@ import torch
 from caffe2torch.commands.run.files import list_jobs
 from caffe2torch.commands.run.request import Request
 from caffe2torch.commands.verify.statistics import BLIND_SPOTS, Witness
+from caffe2torch.compiler.preprocessing.offering import introduction
 from caffe2torch.compiler.preprocessing.signature import Signature
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.dialects.known import known_by_name
@@ -19,8 +20,8 @@ from caffe2torch.model.converted import load_model
 def offers(request: Request, signature: Signature) -> Iterator[str]:
     with reading_manifest(request.folder) as manifest:
         known = known_by_name(manifest["dialect"].get("known_net"))
-    if known and known.offer:
-        yield known.offer
+    if known and known.presets:
+        yield introduction(known, signature.places)
     # Whatever stops this would stop the run too, and is reported then.
     with suppress(ConversionError, RuntimeError, ValueError, TypeError):
         shapes = signature.inputs.items()
