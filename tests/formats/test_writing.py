@@ -11,7 +11,6 @@ import pytest
 import caffe2torch
 from caffe2torch import ConversionError
 from caffe2torch.compiler.emit.folder import (
-    remove_folder,
     untouched_files,
     write_folder,
 )
@@ -123,10 +122,7 @@ def test_a_folder_of_another_command_or_with_a_users_file_stays(tmp_path):
         write_folder(folder, fill, False)
     (folder / "notes").write_text("mine")
     write_folder(folder, fill, False, "train")
-    remove_folder(folder, "train")
-    (folder / "notes").unlink()
-    remove_folder(folder, "train")
-    assert not os.listdir(tmp_path)
+    assert (folder / "notes").read_text() == "mine"
 
 
 @pytest.mark.parametrize("edited", [False, True])

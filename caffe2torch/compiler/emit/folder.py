@@ -13,7 +13,6 @@ from caffe2torch.formats.writing import (
     checksum,
     identity,
     scratch_in,
-    writing,
 )
 
 Writer = Callable[[Path], Manifest]
@@ -68,15 +67,6 @@ def check_folder(folder: Path, names: Iterable[str], force: bool, command: str) 
     """Refuse now what `write_folder` would refuse after the work."""
     ours = untouched_files(folder, command)
     check_replaceable(folder, [*names, MANIFEST_FILE], ours.__contains__, force)
-
-
-def remove_folder(folder: Path, command: str) -> None:
-    """Delete what the command wrote, unless the user has edited or added a file."""
-    ours = untouched_files(folder, command)
-    with writing(folder):
-        if ours and set(os.listdir(folder)) <= {*ours, "__pycache__"}:
-            with scratch_in(folder.parent, folder) as scratch:
-                folder.rename(scratch)
 
 
 def untouched_files(folder: Path, command: str) -> dict[str, str | None]:
