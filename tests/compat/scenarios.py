@@ -167,6 +167,15 @@ def backward(caffe):
             yield name, net.params[name][0].diff
 
 
+def backward_in_place(caffe):
+    """No blob is left to show the values between the layers."""
+    text = "force_backward: true " + DEPLOY.partition('layer { name: "a"')[0]
+    net = seed_weights(caffe.Net(write("net.prototxt", text), caffe.TEST))
+    for seed in range(2):
+        net.forward(data=noise(seed, 2, 3, 5, 6))
+    yield "data", net.backward(conv=noise(2, 2, 4, 5, 6))["data"]
+
+
 def gradient_ascent(caffe):
     net = deploy(caffe, "force_backward: true ")
     image, target = net.blobs["data"], net.blobs["sum"]
@@ -282,6 +291,7 @@ SCENARIOS = [
     arrays_stay_live,
     reshape_and_ranges,
     backward,
+    backward_in_place,
     gradient_ascent,
     many_samples,
     saving_and_sharing,

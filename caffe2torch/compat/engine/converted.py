@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from caffe2torch.compat.engine.blobs import Blob
+from caffe2torch.compat.engine.blobs import Blob, Postponed
 from caffe2torch.compat.engine.programs import Program, graph_of, tensor_of
 from caffe2torch.compat.engine.steps import Step
 from caffe2torch.compat.engine.supply import LiveSupply
 from caffe2torch.compat.session import SESSION
-from caffe2torch.compiler.ir.graph import Node, Value, Weight
+from caffe2torch.compiler.ir.graph import Graph, Node, Value, Weight
 from caffe2torch.compiler.lowering.driver import Lowering
 from caffe2torch.formats.arrays import Shape
 from caffe2torch.net.layer import Layer
@@ -49,6 +49,7 @@ class Converted(Step):
         self._code: list[object] | None = None
         self._bindings: list[Binding] = []
         self._state: object = None
+        self.skipped_by: Postponed | None = None  # which made the latest pass for it
         self._tape: tuple[list[Tensor], list[Tensor]] | None = None
 
     @property
@@ -82,6 +83,12 @@ class Converted(Step):
             self._plans[shapes] = Plan([top.shape for top in tops], _code_of(nodes))
         return self._plans[shapes]
 
+    def graph(self, shapes: Sequence[Shape]) -> tuple[Graph, list[Value]]:
+        """The layer alone, and the values that stand for its bottoms."""
+        bottoms = self._values(shapes)
+        nodes, tops = self.lower(bottoms)
+        return graph_of(nodes, bottoms, tops, {self.source: tops}), bottoms
+
     def reshape(self) -> None:
         shapes = self.plan(tuple(blob.shape for blob in self.bottoms)).top_shapes
         for top, shape in zip(self.tops, shapes, strict=True):
@@ -92,7 +99,8 @@ class Converted(Step):
         for top, tensor in zip(self.tops, tops, strict=True):
             top.values.set(tensor)
 
-    def compute(self, bottoms: list[Tensor]) -> list[Tensor]:
+    def compute(self, bottoms: list[Tensor], is_latest: bool = True) -> list[Tensor]:
+        """`backward` follows the latest pass, which a belated one may not be."""
         self._prepare(tuple(tuple(x.shape) for x in bottoms))
         statistics = [x for x in self._bindings if x.weight.is_buffer]
         if learning := self.source.phase == "train" and bool(statistics):
@@ -104,7 +112,9 @@ class Converted(Step):
             bottoms = [x.detach().requires_grad_(flag) for x, flag in flags]
         with torch.set_grad_enabled(self.needs_backward):
             tops = self._program(bottoms)
-        self._tape = (bottoms, tops) if self.needs_backward else None
+        if is_latest:
+            self._tape = (bottoms, tops) if self.needs_backward else None
+            self.skipped_by = None
         if learning and not all(
             map(torch.equal, before, (x.tensor for x in statistics))
         ):
@@ -120,34 +130,46 @@ class Converted(Step):
         ends = [
             pair for pair in zip(tops, self.tops, strict=True) if pair[0].requires_grad
         ]
-        sources = [*zip(bottoms, self.bottoms, strict=True), *self._learned()]
-        sources = [pair for pair in sources if pair[0].requires_grad]
+        sources = [*bottoms, *(binding.tensor for binding in self._bindings)]
+        sources = [tensor for tensor in sources if tensor.requires_grad]
         if not (ends and sources):
             return
-        gradients = torch.autograd.grad(
+        found = torch.autograd.grad(
             [tensor for tensor, _ in ends],
-            [tensor for tensor, _ in sources],
+            sources,
             [blob.gradient.tensor(device).reshape_as(tensor) for tensor, blob in ends],
             retain_graph=True,
             allow_unused=True,
         )
-        for (_, blob), gradient in zip(sources, gradients, strict=True):
-            if gradient is not None and blob.values.is_weight:
-                total = blob.gradient.tensor(device)
-                blob.gradient.set(total.add_(gradient.reshape_as(total)))
-            elif gradient is not None:
+        gradients = dict(zip(sources, found, strict=True))
+        for tensor, blob in zip(bottoms, self.bottoms, strict=True):
+            if (gradient := gradients.get(tensor)) is not None:
                 blob.gradient.set(gradient)
+        for binding in self._bindings:
+            if (gradient := gradients.get(binding.tensor)) is not None:
+                for blob, part in self._in_blobs(binding, gradient):
+                    total = blob.gradient.tensor(device)
+                    blob.gradient.set(total.add_(part.reshape_as(total)))
 
-    def _learned(self) -> list[tuple[Tensor, Blob]]:
-        learned = []
-        for key, tensor, weight, blob in self._bindings:
-            if blob is None and tensor.requires_grad and weight.lr_mult:
-                raise self.source.error(
-                    f"computes {key!r} from its blobs, so they have no gradient here. "
-                    "Give them an lr_mult of 0, or use `caffe2torch train`."
-                )
-            learned += [(tensor, blob)] if blob else []
-        return learned
+    def _in_blobs(self, binding: Binding, values: Tensor) -> list[tuple[Blob, Tensor]]:
+        """Values in the layout of a state-dict entry, in those of Caffe's blobs.
+
+        A converter only reorders a weight that learns, so that holds for gradients too.
+        """
+        if binding.blob:
+            return [(binding.blob, values)]
+        if binding.weight.inverse is None:
+            return []
+        state = {
+            x.key.partition(".")[2]: x.tensor.detach().cpu().numpy()
+            for x in self._bindings
+        }
+        arrays = binding.weight.inverse(values.cpu().numpy(), state)
+        return [
+            (blob, tensor_of(arrays[slot]).to(values.device))
+            for index, blob in enumerate(self.weights)
+            if (slot := self.supply.slot(self.source, index)) in arrays
+        ]
 
     def _values(self, shapes: Sequence[Shape]) -> list[Value]:
         names = (blob.name for blob in self.source.bottoms)
@@ -171,14 +193,13 @@ class Converted(Step):
         for _, tensor, weight, blob in self._bindings:
             if blob:
                 tensor.data = blob.values.tensor(device).view(weight.array.shape)
-                tensor.requires_grad_(learns.get(blob, False) and not weight.is_buffer)
+            wanted = learns.get(blob, False) if blob else bool(weight.lr_mult)
+            tensor.requires_grad_(wanted and not weight.is_buffer)
         self._state = state
 
     def _build(self, shapes: tuple[Shape, ...]) -> None:
         self.supply_weights()
-        bottoms = self._values(shapes)
-        nodes, tops = self.lower(bottoms)
-        graph = graph_of(nodes, bottoms, tops, {self.source: tops})
+        graph, bottoms = self.graph(shapes)
         self._program = Program(graph, bottoms, self.lowering.sources.registry.library)
         self._program.module.train(self.lowering.sources.options.phase == "train")
         self._bindings = [
@@ -196,23 +217,11 @@ class Converted(Step):
 
     def _keep(self, statistics: list[Binding]) -> None:
         """Bring the blobs up to date with what a forward pass has learned."""
-        slots = {
-            self.supply.slot(self.source, index): blob
-            for index, blob in enumerate(self.weights)
-        }
         device = SESSION.device
-        for _, tensor, weight, blob in statistics:
-            if blob:
-                blob.values.set(tensor.view(blob.shape))
-            elif weight.inverse:
-                own = {
-                    x.key.partition(".")[2]: x.tensor.detach().cpu().numpy()
-                    for x in self._bindings
-                }
-                for slot, array in weight.inverse(tensor.cpu().numpy(), own).items():
-                    memory = slots[slot].values
-                    held = memory.tensor(device)
-                    memory.set(held.copy_(tensor_of(array).reshape_as(held)))
+        for binding in statistics:
+            for blob, values in self._in_blobs(binding, binding.tensor):
+                own = blob.values.tensor(device)
+                blob.values.set(own.copy_(values.reshape_as(own)))
         self._state = device, [blob.values.version for blob in self.weights]
 
 

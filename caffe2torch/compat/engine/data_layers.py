@@ -1,12 +1,17 @@
 """Layers that fill their tops: from fillers, from a script's arrays, or from files."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from caffe2torch.commands.train.feed import Feed
+from caffe2torch.commands.train.labels import LabelUse, label_uses
 from caffe2torch.commands.train.nets import DATASETS
 from caffe2torch.commands.train.settings import Settings
+from caffe2torch.compat.engine.converted import Converted
 from caffe2torch.compat.engine.steps import Step
 from caffe2torch.compat.engine.supply import drawn
+from caffe2torch.compiler.objective.objective import Objective
 from caffe2torch.dialects.decisions import Dialect
 from caffe2torch.formats.arrays import Array
 from caffe2torch.net.declared_shapes import stated_shapes
@@ -103,6 +108,20 @@ class FileData(DataStep):
         self.number += 1
         for top, name in zip(self.tops, self.top_names, strict=True):
             top.values.set(batch[name])
+
+
+def explain_masks(steps: Sequence[Step]) -> None:
+    """Tell the layers that read masks what their losses expect, as `train` does."""
+    readers = [step for step in steps if isinstance(step, FileData)]
+    uses: dict[str, LabelUse] = {}
+    for step in steps if readers else ():
+        if isinstance(step, Converted) and step.source.traits.loss:
+            graph, _ = step.graph([blob.shape for blob in step.bottoms])
+            uses = label_uses(Objective(graph, ())) | uses
+    for reader in readers:
+        tops = zip(reader.top_names, reader.tops, strict=True)
+        masks = (name for name, top in tops if len(top.shape) > 2 and name in uses)
+        reader.dataset.labels = {name: uses[name] for name in masks}
 
 
 DATA_STEPS: dict[str, type[DataStep]] = {

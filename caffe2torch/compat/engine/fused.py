@@ -82,17 +82,20 @@ class Fused:
                 memory.postpone(shape, self)
         for memory, tensor in zip(self._returned, tops, strict=True):
             memory.set(tensor.float())
+        for step in self.steps:
+            step.skipped_by = self
         self._owed_from = inputs
 
     def settle(self) -> None:
         inputs, self._owed_from = self._owed_from, None
-        if inputs is None or not any(x.owed_by is self for x in self.made):
+        owes_values = any(memory.owed_by is self for memory in self.made)
+        owes_tapes = any(x.needs_backward and x.skipped_by is self for x in self.steps)
+        if inputs is None or not (owes_values or owes_tapes):
             return
         values = dict(zip(self.inputs, inputs, strict=True))
         for step in self.steps:
-            tops = step.compute(
-                [values[x.values].to(SESSION.device) for x in step.bottoms]
-            )
+            bottoms = [values[x.values].to(SESSION.device) for x in step.bottoms]
+            tops = step.compute(bottoms, is_latest=step.skipped_by is self)
             values.update(zip((x.values for x in step.tops), tops, strict=True))
         for memory in self.made:
             if memory.owed_by is self:

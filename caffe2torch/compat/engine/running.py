@@ -11,6 +11,7 @@ from caffe2torch.commands.devices import computing_on
 from caffe2torch.compat.engine.blobs import Blob, Memory
 from caffe2torch.compat.engine.building import Override, live_lowering, steps_of
 from caffe2torch.compat.engine.converted import Converted
+from caffe2torch.compat.engine.data_layers import explain_masks
 from caffe2torch.compat.engine.fused import Fused, can_fuse
 from caffe2torch.compat.engine.steps import Step
 from caffe2torch.compat.engine.wiring import is_hidden, plan_backward, with_splits
@@ -53,6 +54,7 @@ class Engine:
                 unread.difference_update(step.bottom_names)
                 unread.update(step.top_names)
         self.steps = [step for step in self._all if not is_hidden(step)]
+        explain_masks(self.steps)
         self.outputs = sorted(unread)
         self.inputs = [name for x in self.steps if x.is_input for name in x.top_names]
         plan_backward(self._all, sources.net.fields.force_backward)
