@@ -53,9 +53,13 @@ def for_dss(layer: Layer, files: Files) -> str | None:
 
 
 def from_hed(layer: Layer, files: Files) -> str | None:
-    if any(not x.fields.has("crop_param") for x in files.by_kind.get("Crop", ())):
+    if files.once(_has_bare_crop):
         return "is in a net that crops as HED does, whose forks weigh this loss"
     return None
+
+
+def _has_bare_crop(files: Files) -> bool:
+    return any(not x.fields.has("crop_param") for x in files.by_kind.get("Crop", ()))
 
 
 topic(
