@@ -46,7 +46,9 @@ def brief(error):
 
 def outcome(case, scratch, arguments):
     try:
-        path, report = export_case(case, scratch, arguments.optimize)
+        path, report = export_case(
+            case, scratch, optimize=arguments.optimize, static=arguments.static
+        )
         assert_onnx_matches(case, path)
     except caffe2torch.ConversionError as error:
         converted = (scratch / "model").exists()
@@ -64,6 +66,7 @@ def main():
     parser.add_argument("--log", type=Path, help="a file of results to go on from")
     parser.add_argument("--opencv", action="store_true", help="also run them in cv2")
     parser.add_argument("--optimize", action="store_true")
+    parser.add_argument("--static", action="store_true", help="several times quicker")
     arguments = parser.parse_args()
     log = arguments.log
     lines = log.read_text().splitlines() if log and log.exists() else []
@@ -77,7 +80,7 @@ def main():
         with tempfile.TemporaryDirectory() as scratch, sharing_registry():
             results[name], detail = outcome(case, Path(scratch), arguments)
         seconds = round(time.process_time() - start, 1)
-        print(f"{results[name]:8}{name} ({seconds} s): {detail}", flush=True)
+        print(f"{results[name]} {name} ({seconds} s): {detail}", flush=True)
         if log:
             with log.open("a") as file:
                 print(json.dumps([results[name], name, seconds, detail]), file=file)

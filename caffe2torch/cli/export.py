@@ -18,6 +18,9 @@ from caffe2torch.errors import printable
     help="For ONNX, apply the exact rewrites that suit any runtime.",
 )
 @click.option(
+    "--static", is_flag=True, help="For ONNX, fix every size. It is also much quicker."
+)
+@click.option(
     "--inputs",
     metavar="FILE.npz",
     type=PATH,
@@ -32,7 +35,7 @@ from caffe2torch.errors import printable
     help="A plug-in that DIR was converted with. Repeatable.",
 )
 @click.option("--force", is_flag=True, help="Replace a file that export did not write.")
-def export(file: Path, **arguments: Any) -> None:
+def export(folder: Path, file: Path, **arguments: Any) -> None:
     """Write a converted model as FILE.onnx, or its weights as FILE.caffemodel.
 
     ONNX is written only if onnxruntime computes from it what the model does.
@@ -43,6 +46,7 @@ def export(file: Path, **arguments: Any) -> None:
       caffe2torch export tuned tuned.caffemodel
     """
     from caffe2torch.commands.export.exporting import write_export
+    from caffe2torch.commands.export.request import Request
 
-    lines = write_export(file=file, **arguments)
+    lines = write_export(folder, file, Request(**arguments))
     click.echo("\n  ".join(map(printable, [f"Wrote {file}", *lines])))

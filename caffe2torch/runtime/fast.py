@@ -235,6 +235,8 @@ class FastLRN(LRN):
     """The same values, from whole-tensor steps that suit channels-last memory."""
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.onnx.is_in_onnx_export():
+            return super().forward(x)
         dtype, reach = x.dtype, self.size // 2
         x = widened(x).permute(0, 2, 3, 1)
         first, *rest = F.pad(x * x, (reach, reach)).unfold(3, x.shape[3], 1).unbind(3)

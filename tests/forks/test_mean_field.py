@@ -44,7 +44,7 @@ def test_mean_field(nets, shape, thetas, contrast, random):
 
 def test_rows_too_wide_for_one_integer_are_told_apart():
     rows = torch.tensor(np.random.RandomState(0).randint(-1, 2, (300, 6)) * 2**20)
-    assert torch.equal(number_rows(rows), rows.unique(dim=0, return_inverse=True)[1])
+    assert torch.equal(number_rows(rows)[0], rows.unique(dim=0, return_inverse=True)[1])
 
 
 def test_gradients_reach_the_scores():

@@ -33,11 +33,15 @@ class _Disagrees(Exception):
 
 
 def checked_export(
-    model: nn.Module, original: Original, inputs: Inputs, metadata: Mapping[str, str]
+    model: nn.Module,
+    original: Original,
+    inputs: Inputs,
+    metadata: Mapping[str, str],
+    static: bool,
 ) -> Checked:
     """Frees every axis that the model does, then fewer, until the export is right."""
     runs = _Runs(original, inputs)
-    axes = _free_axes(runs)
+    axes = [] if static else _free_axes(runs)
     counts = [axis for axis in axes if not axis.is_side]
     sides = [axis for axis in axes if axis.is_side]
     first = usual_sizes(axes)[0]

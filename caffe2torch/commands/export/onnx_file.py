@@ -1,16 +1,16 @@
 """A folder's model as an ONNX file."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import nn
 
 from caffe2torch.commands.export.agreement import Original
 from caffe2torch.commands.export.checked import Checked, checked_export
+from caffe2torch.commands.export.request import Request
 from caffe2torch.commands.export.samples import (
     given_inputs,
     seeded_inputs,
@@ -30,16 +30,12 @@ from caffe2torch.model.loading import instantiate
 from caffe2torch.options import ImageOptions
 
 
-def onnx_of(
-    folder: Path,
-    optimize: bool,
-    given: Mapping[str, Any] | AnyPath | None,
-    plugins: Sequence[AnyPath],
-) -> Checked:
+def onnx_of(folder: Path, request: Request) -> Checked:
+    given, plugins = request.inputs, request.plugins
     with reading_manifest(folder) as manifest:
         signature = Signature.of_manifest(manifest)
         takes_images = bool(manifest["preprocessing"])
-        optimize = optimize and not manifest["options"]["optimize"]
+        optimize = request.optimize and not manifest["options"]["optimize"]
     metadata = _metadata(folder) if takes_images else {}
     model = load_model(folder).cpu().eval()
     # An edited model may take and give other blobs than the manifest has.
@@ -63,7 +59,7 @@ def onnx_of(
         special = {} if names == signature.images else special_inputs(folder, plugins)
         shapes = {name: signature.inputs[name] for name in names}
         inputs = seeded_inputs(original, shapes, special)
-    return checked_export(exported, original, inputs, metadata)
+    return checked_export(exported, original, inputs, metadata, request.static)
 
 
 def _optimized(folder: Path, plugins: Sequence[AnyPath]) -> nn.Module:

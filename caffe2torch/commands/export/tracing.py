@@ -171,6 +171,9 @@ def _assumptions(
     if symbols:
         deferred = (x for xs in known.deferred_runtime_asserts.values() for x in xs)
         relations = {x.expr for x in (*known.guards, *deferred)}
+    for symbol in symbols.keys() & program.range_constraints.keys():
+        bounds = program.range_constraints[symbol]
+        relations |= {symbol >= bounds.lower, symbol <= min(bounds.upper, 2**62)}
     return symbols, [x for x in relations if x.free_symbols <= symbols.keys()]
 
 

@@ -4,10 +4,10 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from caffe2torch.runtime.forks.faster_rcnn import RegionPool, bin_edges, split_regions
 from caffe2torch.runtime.forks.mscnn import BoxOutput
+from caffe2torch.runtime.layers.shapes import weighted_rows
 
 
 class ROIAlign(RegionPool):
@@ -23,9 +23,7 @@ class ROIAlign(RegionPool):
         shares = row_shares[:, :, None, :, None] * column_shares[:, None, :, None]
         table = x.permute(0, 2, 3, 1).reshape(-1, x.shape[1]).contiguous()
         shares = shares.reshape(-1, 4).to(x.dtype)
-        samples = F.embedding_bag(
-            pixels.reshape(-1, 4), table, mode="sum", per_sample_weights=shares
-        )
+        samples = weighted_rows(table, pixels.reshape(-1, 4), shares)
         samples = samples.view(*pixels.shape[:3], x.shape[1])
         return samples.permute(0, 3, 1, 2).contiguous()
 

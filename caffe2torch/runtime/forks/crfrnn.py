@@ -6,17 +6,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from caffe2torch.runtime.layers.shapes import best_first, weighted_rows
 
-def number_rows(rows: Tensor) -> Tensor:
-    """`rows.unique(dim=0)`'s inverse, much faster: each row becomes one integer."""
+
+def number_rows(rows: Tensor) -> tuple[Tensor, int]:
+    """`rows.unique(dim=0)`'s inverse and length."""
+    if torch.compiler.is_compiling():
+        distinct, inverse = torch.unique(rows, return_inverse=True, dim=0)
+        return inverse, distinct.shape[0]
+    # It is much faster once each row has become one integer.
     numbers = torch.zeros_like(rows[:, 0])
     for column in (rows - rows.amin(0)).unbind(1):
         span = int(column.max()) + 1
         if (int(numbers.max()) + 1) * span >= 2**63:
             numbers = torch.unique(numbers, return_inverse=True)[1]
         numbers = numbers * span + column
-    inverse: Tensor = torch.unique(numbers, return_inverse=True)[1]
-    return inverse
+    distinct, inverse = torch.unique(numbers, return_inverse=True)
+    return inverse, len(distinct)
 
 
 def enclosing_simplices(features: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,8 +39,8 @@ def enclosing_simplices(features: Tensor) -> tuple[Tensor, Tensor]:
 
     # Round to multiples of d + 1, then mend the sum where the rounding was worst.
     origin = (lifted / size).round().long()
-    order = (lifted - origin * size).argsort(dim=1, descending=True, stable=True)
-    rank = order.argsort(1) + origin.sum(1, keepdim=True)
+    order = best_first(lifted - origin * size)
+    rank = best_first(-order) + origin.sum(1, keepdim=True)
     origin, rank = (origin - rank // size) * size, rank % size
 
     offsets = torch.zeros_like(lifted).scatter(1, d - rank, (lifted - origin) / size)
@@ -52,13 +58,13 @@ class PermutohedralLattice:
     """
 
     def __init__(self, features: Tensor) -> None:
-        pixels, size = len(features), features.shape[1] + 1
+        pixels, size = features.shape[0], features.shape[1] + 1
         # Caffe works on four pixels at once, and the zeros that fill up the last four
         # add lattice points, through which the blur passes.
         corners, weights = enclosing_simplices(F.pad(features, (0, 0, 0, -pixels % 4)))
         corners = corners.flatten(0, 1)
-        numbers = number_rows(corners)
-        self.count = int(numbers.max()) + 1  # also the number of "no such point"
+        # The count is also the number of "no such point".
+        numbers, self.count = number_rows(corners)
         self.corners, self.weights = (
             numbers.reshape(-1, size)[:pixels],
             weights[:pixels],
@@ -70,26 +76,24 @@ class PermutohedralLattice:
 
     def line_up(self, points: Tensor, moved: Tensor) -> Tensor:
         """For each point, the numbers of the one behind, itself and the one ahead."""
-        old, new = number_rows(torch.cat([points, moved])).chunk(2)
+        old, new = number_rows(torch.cat([points, moved]))[0].reshape(2, self.count)
         own = torch.arange(self.count, device=points.device)
         nowhere = own.new_full((2 * self.count,), self.count)
         behind, ahead = nowhere.scatter(0, new, own), nowhere.scatter(0, old, own)
         lines = torch.stack([behind[old], own, ahead[new]], dim=1)
-        return F.pad(lines, (0, 0, 0, 1), value=self.count)
+        return torch.cat([lines, lines.new_full((1, 3), self.count)])
 
     def blur(self, x: Tensor) -> Tensor:
         weights = self.weights.to(torch.promote_types(x.dtype, torch.float32))
         values = weights.new_zeros(self.count + 1, x.shape[1])
         for corner, weight in zip(self.corners.T, weights.T, strict=True):
             values.index_add_(0, corner, weight[:, None] * x)
-        taps = weights.new_tensor([0.5, 1, 0.5]).repeat(len(values), 1)
+        taps = weights.new_tensor([0.5, 1, 0.5]).repeat(self.count + 1, 1)
         for rows, factors in [
             *((n, taps) for n in self.lines),
             (self.corners, weights),
         ]:
-            values = F.embedding_bag(
-                rows, values, mode="sum", per_sample_weights=factors
-            )
+            values = weighted_rows(values, rows, factors)
         return values
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -128,7 +132,8 @@ class MeanField(nn.Module):
         alpha, beta, gamma = self.thetas
         # Lattice points are found in float32, as in Caffe, whatever the model's type.
         pixel = torch.arange(height * width, device=image.device)
-        place = torch.stack([pixel % width, pixel // width], dim=1).float()
+        row = pixel // width
+        place = torch.stack([pixel - row * width, row], dim=1).float()
         near = PermutohedralLattice(place / gamma)
         results = []
         rows = (x.flatten(2).mT for x in (unary, start, image.detach().float()))

@@ -150,6 +150,14 @@ class LRN(nn.Module):
         self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
 
     def forward(self, x: Tensor) -> Tensor:
+        # ONNX has this very layer, though runtimes take only such settings.
+        usual = x.dim() == 4 and self.size % 2 and min(self.alpha, self.beta) > 0
+        if usual and torch.onnx.is_in_onnx_export():
+            floats = {"alpha": self.alpha, "beta": self.beta, "bias": self.k}
+            given = {"size": self.size} | {k: float(v) for k, v in floats.items()}
+            return torch.onnx.ops.symbolic(
+                "LRN", [x], dict(given), dtype=x.dtype, shape=x.shape
+            )
         y = F.local_response_norm(widened(x), self.size, self.alpha, self.beta, self.k)
         return y.to(x.dtype)
 

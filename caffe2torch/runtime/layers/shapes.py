@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 def best_first(scores: Tensor, count: int | None = None, dim: int = -1) -> Tensor:
@@ -11,6 +12,13 @@ def best_first(scores: Tensor, count: int | None = None, dim: int = -1) -> Tenso
     if torch.onnx.is_in_onnx_export():  # it has no sort, but its TopK is stable
         return scores.topk(count, dim).indices
     return scores.argsort(dim=dim, descending=True, stable=True).narrow(dim, 0, count)
+
+
+def weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """For each line of `rows`, the weighted sum of those rows of the table."""
+    if torch.onnx.is_in_onnx_export():  # where a bag is a slow loop
+        return (weights[:, None] @ F.embedding(rows, table)).squeeze(1)
+    return F.embedding_bag(rows, table, mode="sum", per_sample_weights=weights)
 
 
 def top_entries(x: Tensor, count: int, dim: int) -> tuple[Tensor, Tensor]:
