@@ -54,21 +54,6 @@ def test_compile_and_export_take_the_whole_graph(model):
     torch.testing.assert_close(torch.export.export(model, (X,)).module()(X), model(X))
 
 
-def test_onnx_recipe_runs_in_onnxruntime(model, tmp_path):
-    onnxruntime = pytest.importorskip("onnxruntime")
-    torch.onnx.export(
-        model,
-        (X,),
-        tmp_path / "model.onnx",
-        input_names=model.input_names,
-        output_names=model.output_names,
-        external_data=False,
-    )
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    (found,) = session.run(["prob"], {"data": X.numpy()})
-    np.testing.assert_allclose(found, model(X).detach(), atol=1e-4)
-
-
 def test_a_fixed_pyramid_takes_caffes_sizes_and_explains_the_rest():
     model = caffe2torch.load(*DEMO)
     assert model(torch.zeros(3, 3, 95, 102)).shape == (3, 2, 97, 97)

@@ -57,31 +57,48 @@ OTHER_NETS = [
     (PYRAMID, {"optimize": True}),
     (_FAST, {"optimize": True}),
 ]
-# For those that no recorded case has: their arguments, and how many maps they take.
+_X = (2, 4, 9, 12)
+_SSD = [(2, 20), (2, 15), (1, 2, 20)]
+# For those that no recorded case has: their arguments, then their inputs' shapes.
 LONE_MODULES = {
-    "AdaptingBatchNorm": ((4,), 1),
-    "ConvNd": ((4, 2, (3, 2), (2, 1), (1, 0), (1, 2), 2, True, True), 1),
-    "ExpectSize": (((9, 12), (9, 12)), 1),
-    "InterpLabels": ((1, 2), 1),
-    "LeakyReLU6": ((0.1,), 1),
-    "PointUnpool": (((3, 3), (2, 2)), 1),
-    "PooledBatchNorm": ((4, "norm"), 1),
-    "RestartingBatchNorm": ((4,), 1),
-    "SampledPool": (((3, 3), (2, 2)), 1),
-    "SkeletonSigmoidLoss": ((), 2),
-    "WeightedPool": (((3, 3), (2, 2)), 1),
-    "StochasticPool": (((3, 3), (2, 2)), 1),
+    "AdaptingBatchNorm": ((4,), _X),
+    "ClippedDetectionOutput": ((3,), *_SSD),
+    "ConvNd": ((4, 2, (3, 2), (2, 1), (1, 0), (1, 2), 2, True, True), _X),
+    "CountDetections": ((), (1, 1, 5, 7), _X),
+    "ExpectSize": (((9, 12), (9, 12)), _X),
+    "InterpLabels": ((1, 2), _X),
+    "LeakyReLU6": ((0.1,), _X),
+    "OpenCVMeanVarianceNorm": ((), _X),
+    "OpenCVProposal": ((((8, 8),), (1,), 8), (1, 2, 3, 4), (1, 4, 3, 4), (1, 4)),
+    "PadDetections": ((4,), (1, 1, 5, 7), _X),
+    "PixelDetectionOutput": ((3,), *_SSD),
+    "PointUnpool": (((3, 3), (2, 2)), _X),
+    "PooledBatchNorm": ((4, "norm"), _X),
+    "RestartingBatchNorm": ((4,), _X),
+    "SampledPool": (((3, 3), (2, 2)), _X),
+    "SkeletonSigmoidLoss": ((), _X, _X),
+    "SpanPooling": (((2, 2, 2), 4), (1, 2, 5, 7, 7), (3, 3)),
+    "SpanProposal": (((2, 4), 8), (1, 4, 6, 1, 1), (1, 4, 6, 1, 1)),
+    "StochasticPool": (((3, 3), (2, 2)), _X),
+    "WeightedPool": (((3, 3), (2, 2)), _X),
 }
 
 
 class Lone(nn.Module):
-    def __init__(self, name, arguments, maps):
+    def __init__(self, name, arguments):
         super().__init__()
         kind = runtime.fx_leaf(type(name, (getattr(runtime, name),), {}))
-        self.layer, self.maps = kind(*arguments), maps
+        self.layer, self.count = kind(*arguments), len(LONE_MODULES[name]) - 1
 
-    def forward(self, x):
-        return self.layer(*[x] * self.maps)
+    def forward(self, a, b, c):
+        return self.layer(*(a, b, c)[: self.count])
+
+
+def lone_examples():
+    random = torch.Generator().manual_seed(0)
+    for name, (arguments, *shapes) in LONE_MODULES.items():
+        inputs = (torch.rand(x, generator=random) for x in [*shapes, 1, 1][:3])
+        yield name, (Lone(name, arguments).eval(), tuple(inputs))
 
 
 def examples(scratch):
@@ -103,9 +120,8 @@ def examples(scratch):
 @cache
 def example_by_module():
     """The first net that calls each module, or else that needs it as a part."""
-    x = 9 * torch.rand(2, 4, 9, 12, generator=torch.Generator().manual_seed(0))
-    called = {k: (Lone(k, *how).eval(), (x,)) for k, how in LONE_MODULES.items()}
-    needed = {}
+    called = dict(lone_examples())
+    needed = {type(x).__name__: it for it in called.values() for x in it[0].modules()}
     with tempfile.TemporaryDirectory() as scratch:
         for conversion, inputs in examples(Path(scratch)):
             nodes = conversion.tree.graph.nodes
