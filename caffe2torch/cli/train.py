@@ -53,7 +53,7 @@ def _augmentations(_: object, __: object, text: str) -> tuple[str, ...]:
 )
 @click.option("--force", is_flag=True, help="Replace files there that are your own.")
 @click.option("--resume", is_flag=True, help="Go on from its latest snapshot, if any.")
-@click.option("--snapshot", type=PATH, help="Go on from this snapshot.")
+@click.option("--snapshot", type=PATH, help="Go on from this snapshot or solverstate.")
 @click.option(
     "--batch-size", type=_COUNT, help="For each process.  [default: 4, or the net's]"
 )

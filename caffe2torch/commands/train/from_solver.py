@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
+from typing import cast
 
+from caffe2torch.commands.train.caffe_state import caffe_histories
 from caffe2torch.commands.train.evaluation import Evaluation
 from caffe2torch.commands.train.job import Job, Row, Start, Test, Timetable, find_start
 from caffe2torch.commands.train.nets import FedNet, solver_nets
@@ -17,12 +19,15 @@ from caffe2torch.compiler.folders import CAFFEMODEL_FILE
 from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import ConversionError, listing, printable
+from caffe2torch.formats.files import open_file
 from caffe2torch.formats.manifest import Manifest
 from caffe2torch.formats.message import Entry
+from caffe2torch.formats.solverstate import learned_net, read_solverstate
 from caffe2torch.model.loading import instantiate_solver
 from caffe2torch.model.to_caffe import write_caffemodel
 from caffe2torch.net.solver import SolverSpec, read_solver
 from caffe2torch.options import Options
+from caffe2torch.runtime.optimizers import CaffeOptimizer
 
 _FIXED = ("aux_from", "aux_weight", "trainable_norm", "losses")
 
@@ -40,6 +45,12 @@ def plan_job(solver: Path, options: Options, settings: Settings) -> Job:
     if start.snapshot and start.snapshot.caffemodel:
         options = replace(options, set_blobs={})  # they have been trained since
         settings = replace(settings, weights=start.snapshot.path)
+    given = start.snapshot
+    if state := open_file(given.path) if given and given.path.is_file() else None:
+        options = replace(options, set_blobs={})
+        settings = replace(
+            settings, weights=learned_net(read_solverstate(state), state)
+        )
     net, test_nets = solver_nets(spec, options, settings)
     conversion = net.conversion
     preprocessing = preprocessing_of_net(conversion, options, settings)
@@ -50,6 +61,10 @@ def plan_job(solver: Path, options: Options, settings: Settings) -> Job:
     if settings.test_images and preprocessing:
         tests[0].append(Validation(plan_for(conversion, preprocessing), settings))
     made = instantiate_solver(conversion, spec)
+    if given and state:
+        names = cast(CaffeOptimizer, made.optimizer).histories
+        given = replace(given, histories=caffe_histories(state, conversion, names))
+        start = replace(start, snapshot=given)
     timetable = Timetable(**{x.name: getattr(p, x.name) for x in fields(Timetable)})
     lacks_tests = bool(p.test_interval) and any(p.test_iter) and not tests
     advice = "none; pass --test-images and --test-masks for them" * lacks_tests

@@ -19,6 +19,8 @@ from caffe2torch.commands.train.snapshots import (
 )
 from caffe2torch.compiler.structure.tree import Tree
 from caffe2torch.errors import ConversionError
+from caffe2torch.formats.files import open_file
+from caffe2torch.formats.solverstate import read_solverstate
 from caffe2torch.runtime.solver import Solver
 
 Row = tuple[str, str]  # of what is printed at the start
@@ -93,7 +95,11 @@ def find_start(
             "--resume, or choose another folder with -o."
         )
     path = found[latest] if settings.resume and latest is not None else given
-    snapshot = read_snapshot(path, options) if path else None
+    if path and path.is_file():
+        iteration = read_solverstate(open_file(path)).iteration
+        snapshot: Snapshot | None = Snapshot(path, iteration, seed, options)
+    else:
+        snapshot = read_snapshot(path, options) if path else None
     seed = snapshot.seed if snapshot else seed
     return Start(
         folder, seed if settings.seed is None else settings.seed, options, snapshot

@@ -39,6 +39,7 @@ class Snapshot:
     seed: int
     options: dict[str, Any]
     scores: Mapping[str, float] | None = None  # of its test, if it is the best
+    histories: Mapping[str, State] | None = None  # by key, if it is Caffe's solverstate
 
     @property
     def caffemodel(self) -> Path | None:
@@ -94,6 +95,12 @@ def restore(snapshot: Snapshot, model: nn.Module, solver: Solver) -> None:
     A model that was converted from the snapshot's caffemodel may have other keys.
     """
     state = model.state_dict(keep_vars=True)
+    if (given := snapshot.histories) is not None:  # the model has its weights already
+        _set_histories(
+            solver, {t: given.get(k, {}) for k, t in reversed(state.items())}
+        )
+        solver.resume_at(snapshot.iteration)
+        return
     try:
         weights = load_file(snapshot.path / WEIGHTS_FILE)
         keys = _saved_keys(state, weights, by_value=snapshot.caffemodel is not None)
@@ -199,5 +206,5 @@ def _unusable(path: Path, error: Exception) -> ConversionError:
     cause = f"it has no weights for {cause}" if type(error) is KeyError else cause
     return ConversionError(
         f"{path} is not a snapshot of this net: {cause}. Give --snapshot a whole "
-        "folder that `train` wrote."
+        "folder that `train` wrote, or with a solver file a solverstate."
     )
