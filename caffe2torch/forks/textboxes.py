@@ -14,7 +14,13 @@ from caffe2torch.plugin import LayerContext, Value, converts, module, topic
 _STATED = sets("denser_prior_boxes", "offset_h", "offset_w", within="prior_box_param")
 
 topic("PriorBox", "textboxes", "textboxes-plus", proofs=[(_STATED, "textboxes-plus")])
-topic("DetectionOutput", "textboxes", origin="ssd")
+topic(
+    "DetectionOutput",
+    "textboxes",
+    "textboxes-plus",
+    proofs=[(sets("use_polygon", within="detection_output_param"), "textboxes-plus")],
+    origin="ssd",
+)
 
 
 @converts("PriorBox", meaning="textboxes")
@@ -72,3 +78,11 @@ def clipped_detections(layer: LayerContext, *bottoms: Value) -> Value:
     """SSD's, with the boxes then clipped to the image."""
     rows = detection_output(layer, *bottoms)
     return layer.module(module("ClipDetections"), rows, role="boxes", part="clip")
+
+
+@converts("DetectionOutput", meaning="textboxes-plus")
+def polygon_detections(layer: LayerContext, *bottoms: Value) -> Value:
+    raise layer.error(
+        "decodes TextBoxes++'s quadrilaterals or rotated boxes, which is not "
+        "supported. To get the raw offsets, name its bottoms with --output."
+    )
