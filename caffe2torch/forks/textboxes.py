@@ -82,6 +82,7 @@ def clipped_detections(layer: LayerContext, *bottoms: Value) -> Value:
 
 @converts("DetectionOutput", meaning="textboxes-plus")
 def polygon_detections(layer: LayerContext, *bottoms: Value) -> Value:
+    """Refused: it decodes quadrilaterals or rotated boxes."""
     raise layer.error(
         "decodes TextBoxes++'s quadrilaterals or rotated boxes, which is not "
         "supported. To get the raw offsets, name its bottoms with --output."
