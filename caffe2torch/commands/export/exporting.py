@@ -60,7 +60,7 @@ def write_export(folder: Path, file: Path, request: Request) -> list[str]:
         return ["It holds the weights, but not your edits to model.py."] * edited
     if not all(map(find_spec, ("onnxruntime", "onnxscript"))):
         raise ConversionError(
-            "Exporting to ONNX needs more packages: pip install 'caffe2torch[onnx]'"
+            "Exporting to ONNX needs more packages: pip install onnxruntime onnxscript"
         )
     from caffe2torch.commands.export.onnx_file import onnx_of, summary
 
