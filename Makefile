@@ -5,7 +5,7 @@ DEMO := fixtures/demo/deploy.prototxt fixtures/demo/weights.caffemodel
 # Its own pins would downgrade NumPy, so requirements-dev.txt has what it imports.
 SCORES_ORACLE := pysodmetrics==1.6.2
 
-.PHONY: demo test lint benchmark schema example wheel-check
+.PHONY: demo test gpu-check lint benchmark schema example wheel-check
 
 demo: $(READY)
 	$(BIN)/caffe2torch convert $(DEMO) --mean 103.939,116.779,123.68 -o build/demo
@@ -15,6 +15,11 @@ demo: $(READY)
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+
+# DEVICE is cuda, cuda:1, cpu or mock. CASES holds further folders of recorded cases.
+gpu-check: $(READY)
+	$(BIN)/pytest -q --device $(or $(DEVICE),cuda) \
+		$(addprefix --cases=,fixtures/cases fixtures/solvers $(CASES))
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -11,13 +11,12 @@ from caffe2torch.formats.state_file import read_state
 from caffe2torch.model.to_caffe import export_caffemodel
 from caffe2torch.options import Options
 from support import assert_ruff_clean
-from support.cases import Case
+from support.cases import Case, case_folders
 from support.parity import reference_blobs
 
 
 def pytest_generate_tests(metafunc):
-    found = sorted(metafunc.config.getoption("--cases").rglob("case.json"))
-    cases = [Case(path.parent) for path in found]
+    cases = map(Case, case_folders(metafunc.config, "case.json"))
     cases = [case for case in cases if "blobs" in case.info]
     metafunc.parametrize("case", cases, ids=lambda case: case.folder.name)
 
@@ -35,26 +34,45 @@ def files(case, tmp_path):
         written.unlink()
 
 
-def test_model_matches_caffe(case, files):
-    model = caffe2torch.load(*files, **case.options())
+def blobs_of(model, inputs):
+    result = model(*(inputs[name] for name in model.input_names))
+    return result if isinstance(result, dict) else {model.output_names[0]: result}
+
+
+def test_model_matches_caffe(case, files, device):
+    model = caffe2torch.load(*files, **case.options()).to(device)
     gradients = [key[5:] for key in case.arrays if key.startswith("grad/")]
     inputs = {
-        name: torch.tensor(value, requires_grad=name in gradients)
+        name: torch.tensor(value, device=device, requires_grad=name in gradients)
         for name, value in case.inputs().items()
     }
     with torch.set_grad_enabled(bool(gradients)):
-        result = model(*(inputs[name] for name in model.input_names))
-    blobs = result if isinstance(result, dict) else {model.output_names[0]: result}
-    case.assert_matches({name: blob.detach() for name, blob in blobs.items()})
+        blobs = blobs_of(model, inputs)
+    assert {blob.device.type for blob in blobs.values()} == {device.type}
+    case.assert_matches({name: blob.detach().cpu() for name, blob in blobs.items()})
     if gradients:
         seeds = {
-            n: torch.tensor(case.arrays[f"seed/{n}"]) for n in case.info["outputs"]
+            n: torch.tensor(case.arrays[f"seed/{n}"], device=device)
+            for n in case.info["outputs"]
         }
         sum((blobs[name] * seed).sum() for name, seed in seeds.items()).backward()
     for name in gradients:
         expected = case.arrays[f"grad/{name}"]
         margin = 1e-4 * np.abs(expected).max()
-        np.testing.assert_allclose(inputs[name].grad, expected, 0, margin)
+        np.testing.assert_allclose(inputs[name].grad.cpu(), expected, 0, margin)
+
+
+def test_optimized_model_matches_caffe(case, files, device):
+    if case.info["phase"] == "train":
+        pytest.skip("an optimized model is for inference")
+    # An inner blob that is asked for would keep its layer from being merged.
+    names = [name for name in case.info["outputs"] if name in case.info["blobs"]]
+    options = {**case.options(), "outputs": names, "optimize": True}
+    model = caffe2torch.load(*files, **options).to(device)
+    inputs = {name: torch.tensor(x, device=device) for name, x in case.inputs().items()}
+    with torch.no_grad():
+        blobs = blobs_of(model, inputs)
+    case.assert_matches({name: blobs[name].cpu() for name in names}, names)
 
 
 def test_reference_matches_caffe(case, files):

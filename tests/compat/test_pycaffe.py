@@ -12,7 +12,7 @@ scenarios = import_file(Path(__file__).with_name("scenarios.py"))
 
 
 @pytest.mark.parametrize("scenario", scenarios.SCENARIOS)
-def test_a_script_sees_what_it_saw_in_caffe(scenario, tmp_path, monkeypatch):
+def test_a_script_sees_what_it_saw_in_caffe(scenario, device, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     recorded = np.load(FIXTURES / "pycaffe/expected.npz")
     found = scenarios.seen(scenario, caffe)

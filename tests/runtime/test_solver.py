@@ -16,6 +16,7 @@ from caffe2torch.model.to_caffe import write_caffemodel
 from caffe2torch.options import Options
 from caffe2torch.runtime.optimizers import CaffeLR, CaffeSGD
 from support import FIXTURES, assert_ruff_clean, import_file, run_cli, run_python
+from support.cases import case_folders
 from support.nets import declare, layer
 
 CASES = FIXTURES / "solvers"
@@ -49,16 +50,23 @@ def solver_file(tmp_path, text):
     return tmp_path / "solver.prototxt"
 
 
-@pytest.mark.parametrize("case", sorted(CASES.iterdir()), ids=lambda path: path.name)
-def test_losses_and_final_weights_are_caffes(case, tmp_path):
+def pytest_generate_tests(metafunc):
+    if "case" in metafunc.fixturenames:
+        cases = case_folders(metafunc.config, "start.caffemodel")
+        metafunc.parametrize("case", cases, ids=lambda path: path.name)
+
+
+def test_losses_and_final_weights_are_caffes(case, device, tmp_path):
     start = case / "start.caffemodel"
     solver = caffe2torch.load_solver(case / "solver.prototxt", start)
+    solver.model.to(device)
+    solver.criterion.to(device)
     batches, losses = recorded(case)
     found = [solver.step(batches) for _ in losses]
     np.testing.assert_allclose(found, losses, 0, 1e-5 * losses.max())
 
     conversion = prepare(case / "net.prototxt", start, Options(phase="train"))
-    state = {key: value.numpy() for key, value in solver.model.state_dict().items()}
+    state = {key: x.cpu().numpy() for key, x in solver.model.state_dict().items()}
     write_caffemodel(conversion, state, tmp_path / "final.caffemodel")
     final, expected = (blobs(path / "final.caffemodel") for path in (tmp_path, case))
     assert final.keys() == expected.keys()

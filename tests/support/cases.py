@@ -4,7 +4,14 @@ import json
 
 import numpy as np
 
+from support import FIXTURES
 from support.nets import write_caffemodel
+
+
+def case_folders(config, holding):
+    """The cases under `--cases` that have a file of this name."""
+    roots = config.getoption("--cases") or [FIXTURES / "cases", FIXTURES / "solvers"]
+    return sorted({path.parent for root in roots for path in root.rglob(holding)})
 
 
 def _seeded(spec):
@@ -42,9 +49,9 @@ class Case:
             "init_missing": True,
         }
 
-    def assert_matches(self, blobs):
-        for name, spec in self.info["blobs"].items():
-            found = np.asarray(blobs[name])
+    def assert_matches(self, blobs, names=None):
+        for name in names or self.info["blobs"]:
+            found, spec = np.asarray(blobs[name]), self.info["blobs"][name]
             # Old forks give every blob four axes, so a loss is 1x1x1x1 there.
             padded = [*found.shape, 1, 1, 1, 1][:4]
             assert spec["shape"] in (list(found.shape), padded), name
