@@ -63,7 +63,7 @@ class _Finder(MetaPathFinder):
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name.partition(".")[0] == "caffe":
-            found = find_spec(f"{_HOME}.{name}")
+            found = find_spec(_ours_for(name))
             return ModuleSpec(name, _Alias()) if found else None
         if name != "cv2" or self.is_finding_opencv:
             return None
@@ -78,13 +78,19 @@ class _Finder(MetaPathFinder):
         return spec
 
 
+def _ours_for(name: str) -> str:
+    """pycaffe's two inner modules hold nothing that the package itself lacks."""
+    is_inner = name in ("caffe._caffe", "caffe.pycaffe")
+    return f"{_HOME}.{'caffe' if is_inner else name}"
+
+
 def _is_loading() -> bool:
     return hasattr(sys, "OpenCV_LOADER")
 
 
 class _Alias(Loader):
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(f"{_HOME}.{module.__name__}")
+        sys.modules[module.__name__] = import_module(_ours_for(module.__name__))
 
 
 class _ThenServe(Loader):

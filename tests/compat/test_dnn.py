@@ -212,10 +212,12 @@ def test_files_may_be_buffers_and_in_either_order(nets):
 def test_assigned_blobs_stand_in_for_missing_ones(nets):
     """As in the colorization recipe, which gives a convolution no bias."""
     text = IMAGE + layer("Scale", "gain", "data") + conv("ab", "gain", 2)
-    prototxt = str(nets.prototxt(text))
-    ours, theirs = dnn.readNetFromCaffe(prototxt), cv2.dnn.readNetFromCaffe(prototxt)
+    saved = [("ab", [noise(2, 3, 1, 1) + 1, noise(2)])]
+    weights = write_caffemodel(nets.folder / "w.caffemodel", saved)
+    files = str(nets.prototxt(text)), str(weights)
+    ours, theirs = dnn.readNetFromCaffe(*files), cv2.dnn.readNetFromCaffe(*files)
     ours.setInput(noise(1, 3, 4, 5))
-    with pytest.raises(ConversionError, match="no weights for 'gain', 'ab'"):
+    with pytest.raises(ConversionError, match="no weights for 'gain'"):
         ours.forward()
     for net in (ours, theirs):
         net.getLayer(net.getLayerId("ab")).blobs = [noise(2, 3, 1, 1)]

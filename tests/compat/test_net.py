@@ -139,6 +139,7 @@ class Pairs(caffe.Layer):
 
 class Gain(caffe.Layer):
     def setup(self, bottom, top):
+        assert (str(self.phase), self.param_str_) == ("TRAIN", "3")
         self.blobs.add_blob(1)
 
     def reshape(self, bottom, top):
@@ -167,6 +168,19 @@ def test_python_layers_feed_a_solver_and_learn(nets, capsys):
     assert (nets.folder / "net1_iter_2.solverstate").exists()
 
 
+def test_a_frozen_norm_neither_learns_nor_decays(nets):
+    frozen = layer("BN", "bn", "c", fields="bn_param { frozen: true }")
+    loss = layer("Reduction", "sum", "bn", fields="loss_weight: 1")
+    net, weights = nets.files(NET + frozen + loss)
+    fields = 'base_lr: 0.1 lr_policy: "fixed" weight_decay: 0.1'
+    solver = caffe.SGDSolver(nets.prototxt(f'net: "{net.name}" {fields}'))
+    solver.net.copy_from(weights)
+    before = {k: blobs[1].data.tolist() for k, blobs in solver.net.params.items()}
+    solver.step(1)
+    after = {k: blobs[1].data.tolist() for k, blobs in solver.net.params.items()}
+    assert [name for name in before if before[name] == after[name]] == ["bn"]
+
+
 def test_a_prototxt_alone_imports_and_calls_nothing(nets, monkeypatch):
     code = "from caffe2torch.compat import caffe\nclass Own(caffe.Layer): pass\n"
     (nets.folder / "their_layers.py").write_text(code)
@@ -193,6 +207,9 @@ def test_a_data_layer_reads_its_files_in_turn(nets):
     assert net.blobs["data"].shape == (2, 3, 2, 3) and net.inputs == []
     assert [net.forward()["label"].tolist() for _ in range(2)] == [[0, 1], [2, 0]]
     assert net.blobs["data"].data[:, 2, 0, 0].tolist() == [30, 10]
+    (nets.folder / "list.txt").unlink()
+    with pytest.raises(ConversionError, match=r"list.txt'\. Correct the path\.$"):
+        caffe.Net(nets.prototxt(text), caffe.TEST)
 
 
 def test_images_load_in_rgb_and_ten_crops_are_averaged(nets):

@@ -48,6 +48,7 @@ import caffe, caffe.draw, cv2, numpy
 from caffe import layers as L
 from caffe.proto.caffe_pb2 import NetParameter
 from caffe.coord_map import crop
+from caffe._caffe import Net
 caffe.set_mode_gpu()
 net = cv2.dnn.readNetFromCaffe(*sys.argv[1:])
 old = caffe.Net(*sys.argv[1:], caffe.TEST)

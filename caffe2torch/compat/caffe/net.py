@@ -4,47 +4,28 @@ import os
 import warnings
 import zlib
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from caffe2torch.compat.caffe.batches import Arrays, batches, copied, joined
+from caffe2torch.compat.caffe.opening import existing, input_shapes, session_options
 from caffe2torch.compat.engine.blobs import Blob, BlobVec
 from caffe2torch.compat.engine.data_layers import MemoryData
 from caffe2torch.compat.engine.running import Engine
 from caffe2torch.compat.engine.saving import save_caffemodel, save_hdf5
 from caffe2torch.compat.engine.steps import Layer, Step
-from caffe2torch.compat.session import SESSION
-from caffe2torch.compiler.lowering.shape_inference import infer_input_shapes
 from caffe2torch.compiler.lowering.sources import Sources
 from caffe2torch.compiler.pipeline import open_sources
-from caffe2torch.errors import ConversionError, did_you_mean, listing, printable
-from caffe2torch.formats.arrays import Array, Shape
+from caffe2torch.errors import ConversionError, did_you_mean, listing
+from caffe2torch.formats.arrays import Array
 from caffe2torch.formats.files import AnyPath, open_file
-from caffe2torch.net.declared_shapes import declared_inputs
 from caffe2torch.net.weights import SavedWeights
-from caffe2torch.options import Options
 
-Arrays = dict[str, Array]
 Callback = Callable[[int], object]
-
-
-class MissingFile(ConversionError, RuntimeError):
-    """pycaffe raises a RuntimeError for this one."""
-
-
-def existing(path: AnyPath | bytes) -> str:
-    if not os.path.exists(path):
-        raise MissingFile(f"Could not open file {printable(os.fsdecode(path))}")
-    return os.fsdecode(path)
-
-
-def session_options(phase: str, **others: Any) -> Options:
-    """As in Caffe, fillers make the weights that no file gives."""
-    chosen = {"dialect": SESSION.dialect, "plugins": SESSION.plugins, **others}
-    return Options(phase=phase, init_missing=True, **chosen)
 
 
 class Net:
@@ -81,7 +62,7 @@ class Net:
         return net
 
     def _start(self, sources: Sources) -> None:
-        self._engine = engine = Engine(sources, _input_shapes(sources))
+        self._engine = engine = Engine(sources, input_shapes(sources))
         self._callbacks: dict[str, list[Callback]] = {}
         self._weights_file = sources.weights.file and str(sources.weights.file)
         self._unloaded = {step: _checksums(step) for step in engine.unloaded()}
@@ -165,9 +146,10 @@ class Net:
     ) -> Arrays:
         """`forward` on any number of samples, a batch at a time."""
         results = [
-            _copied(self.forward(blobs, None, None, **x)) for x in self._batch(inputs)
+            copied(self.forward(blobs, None, None, **x))
+            for x in batches(inputs, self._blobs[0].shape[0])
         ]
-        return _joined(results, inputs)
+        return joined(results, inputs)
 
     def forward_backward_all(
         self,
@@ -177,11 +159,11 @@ class Net:
     ) -> tuple[Arrays, Arrays]:
         """The same with `backward`. `arrays` holds inputs, and outputs' gradients."""
         values, gradients = [], []
-        for batch in self._batch(arrays):
+        for batch in batches(arrays, self._blobs[0].shape[0]):
             given = {name: batch.pop(name) for name in self.inputs if name in batch}
-            values.append(_copied(self.forward(blobs, None, None, **given)))
-            gradients.append(_copied(self.backward(diffs, None, None, **batch)))
-        return _joined(values, arrays), _joined(gradients, arrays)
+            values.append(copied(self.forward(blobs, None, None, **given)))
+            gradients.append(copied(self.backward(diffs, None, None, **batch)))
+        return joined(values, arrays), joined(gradients, arrays)
 
     def set_input_arrays(self, data: Array, labels: Array) -> None:
         first = self._engine.steps[0]
@@ -192,8 +174,9 @@ class Net:
         first.take(data, labels)
 
     def clear_param_diffs(self) -> None:
-        for blob in self._engine.weights():
-            blob.gradient.clear()
+        for step in self._engine.steps:
+            for blob in step.weights:
+                blob.gradient.clear()
 
     def copy_from(self, path: AnyPath) -> None:
         file = open_file(existing(path))
@@ -285,37 +268,6 @@ class Net:
                 )
             (blob.values if side == "data" else blob.gradient).write(array)
 
-    def _batch(self, arrays: Arrays) -> Iterator[Arrays]:
-        """Zeros fill the last batch."""
-        size = self._blobs[0].shape[0]
-        for start in range(0, len(next(iter(arrays.values()))), size):
-            batch = {}
-            for name, array in arrays.items():
-                part = np.asarray(array[start : start + size])
-                batch[name] = np.zeros((size, *part.shape[1:]), np.float32)
-                batch[name][: len(part)] = part
-            yield batch
-
-
-def _input_shapes(sources: Sources) -> Mapping[str, Shape]:
-    """An input that has no shape, which Caffe would refuse, gets one that fits."""
-    shapes = declared_inputs(sources.net)
-    layers = (x for x in sources.net.layers if x.is_input and not x.is_data)
-    if all(top.name in shapes for layer in layers for top in layer.tops):
-        return shapes
-    return {**infer_input_shapes(sources), **shapes}
-
 
 def _checksums(step: Step) -> list[int]:
     return [zlib.crc32(blob.values.peek().data) for blob in step.weights]
-
-
-def _copied(arrays: Arrays) -> Arrays:
-    return {name: np.array(array, ndmin=1) for name, array in arrays.items()}
-
-
-def _joined(results: list[Arrays], given: Arrays) -> Arrays:
-    """As in pycaffe, each is cut to the number of samples, whatever its rows are."""
-    count = len(next(iter(given.values())))
-    names = results[0] if results else ()
-    return {x: np.concatenate([one[x] for one in results])[:count] for x in names}

@@ -4,6 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
@@ -11,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from caffe2torch.compat.caffe.net import Net, existing, session_options
+from caffe2torch.compat.caffe.net import Net
+from caffe2torch.compat.caffe.opening import existing, session_options
 from caffe2torch.compat.caffe.process import log, set_random_seed
 from caffe2torch.compat.engine.updates import Updates
 from caffe2torch.compiler.lowering.plugins import registry_with
@@ -47,14 +49,17 @@ class Solver:
         names = ("base_lr", "max_iter", "display", "layer_wise_reduce")
         self.param = SimpleNamespace(**{name: getattr(p, name) for name in names})
         self.iter = 0
-        self._updates = Updates(
-            self.net._engine.weights(), spec, self.rule or spec.rule
-        )
         self._callbacks: list[tuple[Callable[[], Any], Callable[[], Any]]] = []
         self._losses: deque[float] = deque(maxlen=p.average_loss)
         self._last_display = self.iter, time.perf_counter()
         if p.snapshot:  # rather than after hours of training
             self._check_snapshot_folder()
+
+    @cached_property
+    def _updates(self) -> Updates:
+        """Made late, since a caffemodel can show that a layer has other blobs."""
+        rule = self.rule or self._spec.rule
+        return Updates(self.net._engine.multipliers(), self._spec, rule)
 
     @property
     def lr(self) -> float:
@@ -126,9 +131,9 @@ class Solver:
     def restore(self, path: AnyPath) -> None:
         file = open_file(existing(path))
         state = read_solverstate(file)
-        history = self._updates.checked_history(state, file)
         self.net.copy_from(learned_net(state, file))
-        self._updates.set_history(history)
+        vars(self).pop("_updates", None)
+        self._updates.restore(state, file)
         self.iter = state.iteration
 
     @property

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -23,7 +23,7 @@ from caffe2torch.formats.files import SourceFile
 from caffe2torch.net.aliasing import SHARED_MEMORY
 from caffe2torch.net.layer import Layer
 from caffe2torch.net.net import read_net
-from caffe2torch.net.weights import SavedWeights
+from caffe2torch.net.weights import SavedWeights, WeightsFile
 from caffe2torch.options import Options
 
 _CUDA_TARGETS = (6, 7)
@@ -182,7 +182,12 @@ class Net:
         if lacking := [name for name in self._input_names if name not in self._inputs]:
             raise ConversionError(f"Call setInput for {listing(lacking)} first.")
         if self._engine is None:
-            sources = self._sources.asking(set_blobs=dict(self._given))
+            # Assigned blobs take the place of all that the file has for their layer.
+            sources, given = self._sources, dict(self._given)
+            file, layers, _ = sources.weights.source
+            kept = WeightsFile(file, [x for x in layers if x.name not in given])
+            sources = replace(sources, weights=SavedWeights(sources.net, kept))
+            sources = sources.asking(set_blobs=given)
             shapes = {name: x.shape for name, x in self._inputs.items()}
             engine = Engine(sources, shapes, self._override)
             if lacking := [step.name for step in engine.unloaded()]:

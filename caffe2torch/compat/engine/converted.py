@@ -33,6 +33,7 @@ class Binding(NamedTuple):
     key: str
     tensor: Tensor
     weight: Weight
+    is_fixed: bool  # its module never learns it, whatever the prototxt says
     blob: Blob | None  # which holds these very values; else they are computed from some
 
 
@@ -63,6 +64,10 @@ class Converted(Step):
         used = [w for n in nodes for w in n.weights.values() if w.slot == taken.slot]
         weight = next(iter(used), taken)
         return (0, 0) if weight.is_buffer else (weight.lr_mult, weight.decay_mult)
+
+    def fixed_weights(self) -> set[Blob]:
+        self._prepare(tuple(blob.shape for blob in self.bottoms))
+        return {x.blob for x in self._bindings if x.blob and x.is_fixed}
 
     def lower(self, bottoms: Sequence[Value]) -> tuple[list[Node], tuple[Value, ...]]:
         """The layer's nodes and tops, with the arrays that the supply has."""
@@ -190,11 +195,11 @@ class Converted(Step):
         learns = dict(zip(self.weights, self.learns, strict=False))
         tensors = self._program.module.state_dict(keep_vars=True)
         self._bindings = [x._replace(tensor=tensors[x.key]) for x in self._bindings]
-        for _, tensor, weight, blob in self._bindings:
+        for _, tensor, weight, is_fixed, blob in self._bindings:
             if blob:
                 tensor.data = blob.values.tensor(device).view(weight.array.shape)
             wanted = learns.get(blob, False) if blob else bool(weight.lr_mult)
-            tensor.requires_grad_(wanted and not weight.is_buffer)
+            tensor.requires_grad_(wanted and not is_fixed)
         self._state = state
 
     def _build(self, shapes: tuple[Shape, ...]) -> None:
@@ -202,10 +207,13 @@ class Converted(Step):
         graph, bottoms = self.graph(shapes)
         self._program = Program(graph, bottoms, self.lowering.sources.registry.library)
         self._program.module.train(self.lowering.sources.options.phase == "train")
-        self._bindings = [
-            Binding(key, Tensor(), weight, self._blob_behind(weight))
-            for key, weight in self._program.weights()
-        ]
+        tensors, self._bindings = self._program.module.state_dict(keep_vars=True), []
+        for key, weight in self._program.weights():
+            tensor, blob = tensors[key], self._blob_behind(weight)
+            is_fixed = weight.is_buffer or (
+                bool(weight.lr_mult) and not tensor.requires_grad
+            )
+            self._bindings.append(Binding(key, tensor, weight, is_fixed, blob))
 
     def _blob_behind(self, weight: Weight) -> Blob | None:
         for blob in self.weights:

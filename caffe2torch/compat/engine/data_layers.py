@@ -13,6 +13,7 @@ from caffe2torch.compat.engine.steps import Step
 from caffe2torch.compat.engine.supply import drawn
 from caffe2torch.compiler.objective.objective import Objective
 from caffe2torch.dialects.decisions import Dialect
+from caffe2torch.errors import ConversionError
 from caffe2torch.formats.arrays import Array
 from caffe2torch.net.declared_shapes import stated_shapes
 from caffe2torch.net.layer import Layer
@@ -96,7 +97,11 @@ class FileData(DataStep):
                 f"Python layer, MemoryData, or one of {', '.join(DATASETS)}."
             )
         source.fields.forget_reads()
-        self.dataset = DATASETS[source.type](source, Settings())
+        try:
+            self.dataset = DATASETS[source.type](source, Settings())
+        except ConversionError as error:  # whose remedy may be an option of `train`
+            cause, option, _ = str(error).partition("Say where to look with --path")
+            raise ConversionError(cause + "Correct the path." * bool(option)) from None
         if not len(self.dataset):
             raise source.error("has no samples to read. Check its source.")
         self.feed, self.number = Feed([self.dataset], self.seed), 0

@@ -1,6 +1,7 @@
 """Layers that a script's own classes compute."""
 
 import sys
+from enum import IntEnum
 from importlib import import_module
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -10,6 +11,16 @@ from caffe2torch.compat.engine.blobs import BlobVec
 from caffe2torch.compat.engine.steps import Layer, Step
 from caffe2torch.compat.session import SESSION
 from caffe2torch.net.layer import Layer as SourceLayer
+
+
+class Phase(IntEnum):
+    """A number, as in stock Caffe. Faster R-CNN's layers go by its text."""
+
+    TRAIN = 0
+    TEST = 1
+
+    def __str__(self) -> str:
+        return self.name
 
 
 def permitted_module(name: str) -> ModuleType | None:
@@ -45,8 +56,8 @@ class PythonStep(Step):
                 f"needs {p.layer!r} in {p.module!r} to be a subclass of caffe.Layer."
             )
         self.layer = made(source.fields)
-        self.layer.param_str = p.param_str
-        self.layer.phase = int(source.phase == "test")
+        self.layer.param_str = self.layer.param_str_ = p.param_str  # its older name
+        self.layer.phase = Phase[source.phase.upper()]
         vars(self.layer).setdefault("blobs", BlobVec())  # if `__init__` is its own
 
     def setup(self) -> None:

@@ -110,12 +110,15 @@ class Engine:
     def position(self, layer: Layer | None) -> int:
         return next(at for at, step in enumerate(self.steps) if step.source is layer)
 
-    def weights(self) -> dict[Blob, tuple[float, float]]:
+    def multipliers(self) -> dict[Blob, tuple[float, float]]:
         """Each weight once, in Caffe's order, with its `lr_mult` and `decay_mult`."""
         found: dict[Blob, tuple[float, float]] = {}
         for step in self.steps:
+            fixed = step.fixed_weights() if step.weights else ()
             for index, blob in enumerate(step.weights):
-                found.setdefault(blob, step.multipliers(index))
+                found.setdefault(
+                    blob, (0, 0) if blob in fixed else step.multipliers(index)
+                )
         return found
 
     def reshape(self) -> None:

@@ -58,6 +58,10 @@ class Step:
         specs = self.source.fields.param[index : index + 1] if self.source else []
         return next(((x.lr_mult, x.decay_mult) for x in specs), (1.0, 1.0))
 
+    def fixed_weights(self) -> set[Blob]:
+        """Those that no solver may change."""
+        return set()
+
     def setup(self) -> None:
         """Called once, with the blobs wired and the bottoms shaped."""
 

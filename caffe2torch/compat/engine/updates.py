@@ -75,14 +75,10 @@ class Updates:
                 found.append(own.get(name, torch.zeros(blob.shape)).cpu().numpy())
         return found
 
-    def checked_history(
-        self, state: SolverState, file: SourceFile
-    ) -> list[list[Array]]:
-        shapes = [blob.shape for blob in self.blobs]
-        return histories(state, file, shapes, len(self.optimizer.histories))
-
-    def set_history(self, history: list[list[Array]]) -> None:
-        for name, arrays in zip(self.optimizer.histories, history, strict=True):
+    def restore(self, state: SolverState, file: SourceFile) -> None:
+        names, shapes = self.optimizer.histories, [blob.shape for blob in self.blobs]
+        saved = histories(state, file, shapes, len(names))
+        for name, arrays in zip(names, saved, strict=True):
             for blob, array in zip(self.blobs, arrays, strict=True):
                 if blob in self.handles:
                     self.optimizer.state[self.handles[blob]][name] = torch.tensor(array)
