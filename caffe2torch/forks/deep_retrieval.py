@@ -5,7 +5,6 @@ from caffe2torch.plugin import (
     PLAIN,
     LayerContext,
     Value,
-    call,
     converts,
     method,
     operator,
@@ -27,7 +26,7 @@ def normalize(layer: LayerContext, x: Value) -> Value:
     """Unit length over the channels."""
     layer.expect_rank(x, 2, 3, 4)
     _check_origin(layer)
-    length = call("torch.linalg.vector_norm", x, dim=1, keepdim=True)
+    length = method(x, "norm", dim=1, keepdim=True)
     # The ONNX optimizer takes so small a term for zero, but keeps a bound.
     divisor = method(operator("+", length, 1e-8), "clamp", min=1e-8)
     return layer.expression(operator("/", x, divisor), x.shape)
