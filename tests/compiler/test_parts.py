@@ -37,8 +37,9 @@ TWO_STAGES += head("first", "sum", "conv2_3_fine") + head(
 )
 
 
-def test_towers_and_heads_become_classes(nets):
-    folder = nets.convert(TWO_STAGES)
+@pytest.mark.parametrize("any_size", [False, True])
+def test_towers_and_heads_become_classes(nets, any_size):
+    folder = nets.convert(TWO_STAGES, any_size=any_size)
     assert_ruff_clean(folder)
     model = import_file(folder / "model.py").load()
     assert {name: type(x).__name__ for name, x in model.named_children()} == {

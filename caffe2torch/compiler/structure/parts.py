@@ -39,10 +39,10 @@ def find_heads(wiring: Connections) -> list[Item]:
         befores = zip(*map(_common, sides), strict=True)
         heads = []
         for join, arms, after in zip(joins, befores, afters, strict=True):
-            # The longer side first, so that all instances take their inputs alike.
-            steps = [
-                x for arm in sorted(arms, key=len, reverse=True) for x in arm[::-1]
-            ]
+            # The longer side first, so that all instances take their inputs alike,
+            # but a side that takes its size from the other comes after it.
+            order = sorted(arms, key=lambda x: (_takes_size(x[:1], join), -len(x)))
+            steps = [x for arm in order for x in arm[::-1]]
             heads.append(group("head", "head", [*steps, join, *after]))
         weighted = sum(bool(x.weights) for x in nodes_in(heads[0]))
         same = len({head.signature for head in heads}) == 1
@@ -55,6 +55,14 @@ def find_heads(wiring: Connections) -> list[Item]:
 def _fits_head(item: Item) -> bool:
     apart = ("stage", "head", "check", "loss", "metric")
     return item.role not in apart and len(item.inputs) == len(item.outputs) == 1
+
+
+def _takes_size(items: Iterable[Item], join: Item) -> bool:
+    """Whether one resizes one side of the join to the size of the other."""
+    return any(
+        x.role == "resize" and {*x.inputs[1:], *x.outputs} == set(join.inputs)
+        for x in items
+    )
 
 
 def _after(join: Item, wiring: Connections) -> list[Item]:
@@ -75,8 +83,14 @@ def _before(
     for value in dict.fromkeys(join.inputs):
         arms.append([])
         while len(arms[-1]) < MAX_ARM and (item := wiring.makers.get(value)):
-            shared = len(wiring.readers[value]) > 1 or value in wiring.returned
-            if shared or item in taken or not _fits_head(item):
+            readers = [
+                x
+                for x in wiring.readers[value]
+                if x.inputs[0] == value or not _takes_size([x], join)
+            ]
+            shared = len(readers) > 1 or value in wiring.returned
+            fits = _fits_head(item) or _takes_size([item], join)
+            if shared or item in taken or not fits:
                 break
             arms[-1].append(item)
             value = item.inputs[0]
