@@ -27,14 +27,41 @@ class Sweeps(nn.Module):
         tops: list[Tensor] = []
         for carry, axis in zip(weight[..., None], (3, 2, 3, 2), strict=True):
             # Each step takes a whole column or row, which lies in one piece of memory.
-            lines = list(x.movedim(axis, 0).contiguous().unbind())
-            order = range(len(lines))[:: -1 if len(tops) < 2 else 1]
-            h = torch.zeros_like(lines[0])
-            for at in order:
-                h = lines[at].addcmul(carry, h)
-                lines[at] = h = h.relu() if slope is None else F.prelu(h, slope)
-            tops.append(torch.stack(lines).movedim(0, axis).contiguous())
+            lines = x.movedim(axis, 0).contiguous()
+            swept = self.sweep(lines, carry, slope, backward=len(tops) < 2)
+            tops.append(swept.movedim(0, axis).contiguous())
         return tops[0], tops[1], tops[2], tops[3]
+
+    def sweep(
+        self, x: Tensor, carry: Tensor, slope: Tensor | None, backward: bool
+    ) -> Tensor:
+        """One direction, along the first axis."""
+        h = x.new_zeros(x.shape[1:])
+        exporting = getattr(torch.compiler, "is_exporting", bool)()  # not in torch 2.5
+        if exporting and not torch.compiler.is_dynamo_compiling():
+            # One loop operator keeps the graph small, and the map's size free.
+            learned = [carry] if slope is None else [carry, slope]
+            if torch.onnx.is_in_onnx_export():  # where its gradient fails at free sizes
+                x, *learned = (part.detach() for part in (x, *learned))
+            x = x.flip(0) if backward else x
+            x = torch.ops.higher_order.scan(self.scanned, [h], [x], tuple(learned))[1]
+            return x.flip(0) if backward else x
+        lines = list(x.unbind())
+        for at in range(len(lines))[:: -1 if backward else 1]:
+            lines[at] = h = self.step(h, lines[at], carry, slope)
+        return torch.stack(lines)
+
+    @staticmethod
+    def step(
+        h: Tensor, x: Tensor, carry: Tensor, slope: Tensor | None = None
+    ) -> Tensor:
+        h = x.addcmul(carry, h)
+        return h.relu() if slope is None else F.prelu(h, slope)
+
+    def scanned(self, *arguments: Tensor) -> list[Tensor]:
+        """The next state and the line, which may not share memory."""
+        h = self.step(*arguments)
+        return [h, h.clone()]
 
 
 class IRNN(Sweeps):
