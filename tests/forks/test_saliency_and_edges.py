@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import caffe2torch
 from support import FIXTURES
 from support.cases import Case
+from support.exporting import run_onnx, sharing_registry
 from support.nets import conv, declare, layer
 from support.parity import (
     assert_agree,
@@ -125,6 +126,59 @@ def test_sweeps_learn_what_their_fields_say(nets, type, fields, paces):
         learned.data += 1e-7
         slope = (sum(sweeps(x)).sum() - before) / 1e-7
         assert learned.grad.sum().item() == pytest.approx(pace * slope.item(), 1e-4)
+
+
+def uneven_sweeps(nets, type):
+    sweeps = nets.load(single(type, "", MAP, tops=4), init_missing=True).it
+    for learned in sweeps.parameters():
+        learned.data.uniform_(generator=torch.manual_seed(0))
+    return sweeps
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("type", ["RAT", "IRNN"])
+def test_sweeps_export_to_onnx_at_any_size(nets, type):
+    sweeps = uneven_sweeps(nets, type).eval()
+    free = [dict.fromkeys([0, 2, 3], torch.export.Dim.AUTO)]
+    with sharing_registry():
+        program = torch.onnx.export(sweeps, (torch.ones(MAP),), dynamic_shapes=free)
+    for shape in (1, 4, 9, 2), (3, 4, 1, 1):
+        x = torch.randn(shape)
+        found = run_onnx(program.model_proto.SerializeToString(), {"x": x.numpy()})
+        torch.testing.assert_close(tuple(map(torch.tensor, found)), sweeps(x))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("strict", [False, True])
+def test_exported_sweeps_keep_their_gradients(nets, strict):
+    sweeps, x = uneven_sweeps(nets, "RAT"), torch.randn(MAP, requires_grad=True)
+    exported = torch.export.export(sweeps, (x,), strict=strict).module()
+    found, expected = (
+        torch.autograd.grad(sum(model(x)).square().sum(), [x, model.slope])
+        for model in (exported, sweeps)
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
+
+
+def upsampling(size, *shape):
+    fields = (
+        f'num_output: 2 kernel_size: {size} weight_filler {{ type: "bilinear_3D" }}'
+    )
+    return single("Deconvolution", f"convolution_param {{ {fields} }}", shape)
+
+
+@pytest.mark.parametrize(
+    ("size", "taps"), [(4, [0.25, 0.75, 0.75, 0.25]), (3, [0.25, 0.75, 0.75])]
+)
+def test_the_filler_of_volumes_has_its_forks_centre(nets, size, taps):
+    model = caffe2torch.load(nets.prototxt(upsampling(size, 1, 3, 2, 2, 2)))
+    cube = torch.einsum("i,j,k->ijk", *[torch.tensor(taps)] * 3)
+    assert torch.equal(model.it.weight, cube.expand(3, 2, -1, -1, -1))
+
+
+def test_the_filler_of_volumes_refuses_a_flat_kernel(nets):
+    with pytest.raises(caffe2torch.ConversionError, match="needs a cubic kernel"):
+        caffe2torch.load(nets.prototxt(upsampling(4, *MAP)))
 
 
 def test_salicons_inputs_state_their_shapes(nets):

@@ -71,11 +71,11 @@ def _scaled(
 def _bilinear(layer: Layer, shape: Shape, dialect: Dialect) -> Array:
     if len(shape) != 4 or shape[2] != shape[3]:
         raise layer.error("has a bilinear filler, which needs a square 2-D kernel.")
-    taps = _taps(shape[3], dialect.meaning("bilinear filler") == STOCK)
+    taps = bilinear_taps(shape[3], dialect.meaning("bilinear filler") == STOCK)
     return np.broadcast_to(np.outer(taps, taps), shape)
 
 
-def _taps(size: int, centred: bool = True) -> Array:
+def bilinear_taps(size: int, centred: bool = True) -> Array:
     factor = math.ceil(size / 2)
     centre = (size - 1) / 2 if centred else factor - (1 if factor % 2 else 0.5)
     return np.asarray(1 - np.abs(np.arange(size) - centre) / factor)
@@ -90,5 +90,7 @@ def fixed_upsampling(layer: Layer, shape: Shape) -> Array | None:
     if not specs or specs[0].lr_mult or channels != shape[0]:
         return None
     filters, rows = np.zeros(shape, np.float32), np.arange(channels)
-    filters[rows, rows % shape[1]] = reduce(np.multiply.outer, map(_taps, shape[2:]))
+    filters[rows, rows % shape[1]] = reduce(
+        np.multiply.outer, map(bilinear_taps, shape[2:])
+    )
     return filters
