@@ -199,3 +199,15 @@ def test_layers_may_have_the_names_of_a_graph_modules_attributes(nets, way):
     chain = ["data", "code", "graph", "meta"]
     text = "".join(conv(b, a, 2) for a, b in pairwise(chain))
     check((nets.load(_MAP + text, flat=True), (torch.ones(1, 4, 9, 12),)), way)
+
+
+def test_no_two_paths_differ_only_in_dots_which_torchvision_confuses(nets):
+    text, x = _MAP, "data"
+    for name in (f"conv1_{at}" for at in range(1, 6)):
+        text += conv(name, x, 4, 3) + layer("BatchNorm", f"{name}_bn", name, top=name)
+        text += layer("ReLU", f"{name}_relu", name, top=name)
+        if name == "conv1_1":
+            text += layer("Pooling", "p", name, fields="pooling_param{kernel_size:2}")
+        x = "p" if name == "conv1_1" else name
+    paths = [path for path, _ in nets.load(text).named_modules()]
+    assert {"conv1_1_pre", "conv1.1"} <= set(paths)

@@ -14,6 +14,7 @@ from caffe2torch.compiler.structure.groups import (
 )
 from caffe2torch.compiler.structure.names import (
     attribute_names,
+    identifier,
     model_name,
     split_common,
     tokens,
@@ -151,6 +152,21 @@ def _residual_title(group: Group, join: Item, skips: bool) -> tuple[str, str]:
     return f"{prefix}Projection{name}", "A residual block that transforms its shortcut."
 
 
+def apart_from_stages(items: Sequence[Item], wishes: Sequence[str]) -> list[str]:
+    """`a_1_bn` before a stage `a` becomes `a_1_bn_pre`, unlike the stage's `a.1.bn`.
+
+    torchvision's feature extractor takes the two for one name, and fails.
+    """
+    places: list[str] = []
+    found = []
+    for item, wish in reversed(list(zip(items, wishes, strict=True))):
+        plain = identifier(wish, "")
+        found.append(wish + "_pre" * f"{plain}_".startswith(tuple(places)))
+        if isinstance(item, Group) and item.kind == "stage":
+            places += (f"{plain}_{at}_" for at in range(len(item.items)))
+    return found[::-1]
+
+
 def attributes(instances: Sequence[Group]) -> list[str]:
     """A name for each item: what most instances' Caffe names leave, or its noun."""
     items = instances[0].items
@@ -161,7 +177,9 @@ def attributes(instances: Sequence[Group]) -> list[str]:
         if 2 * count > len(instances):
             wanted = list(commonest)
     elif instances[0].kind == "tower":
-        wanted = without_mark([item.name for item in items])[1]
+        wanted = apart_from_stages(
+            items, without_mark([item.name for item in items])[1]
+        )
     unnamed = [noun(i) for i, name in zip(items, wanted, strict=True) if not name]
     totals, seen = Counter(unnamed), Counter[str]()
     names, found = attribute_names(), []

@@ -12,7 +12,7 @@ from caffe2torch.compiler.structure.blueprints import Blueprints
 from caffe2torch.compiler.structure.grouping import find_structure
 from caffe2torch.compiler.structure.groups import Group, Item, is_module
 from caffe2torch.compiler.structure.names import attribute_names, class_names
-from caffe2torch.compiler.structure.titles import noun
+from caffe2torch.compiler.structure.titles import apart_from_stages, noun
 from caffe2torch.formats.arrays import Array
 from caffe2torch.net.layer import Layer
 from caffe2torch.net.weights import Slot
@@ -58,9 +58,10 @@ def build_tree(graph: Graph, name: str, flat: bool, library: Library) -> Tree:
     names = attribute_names()
     paths: dict[Item, str] = {}
     uses = Counter(item.name for item in items)
-    for item in filter(is_module, items):
-        # Where the prototxt repeats a layer's name, its blobs are what differ.
-        wish = item.name if uses[item.name] == 1 else item.outputs[0].name
+    modules = list(filter(is_module, items))
+    # Where the prototxt repeats a layer's name, its blobs are what differ.
+    wishes = [x.name if uses[x.name] == 1 else x.outputs[0].name for x in modules]
+    for item, wish in zip(modules, apart_from_stages(modules, wishes), strict=True):
         paths.update(_paths(item, names.claim(wish, noun(item)), blueprints))
     return Tree(graph, root, blueprints, paths, *_state(graph, paths))
 
