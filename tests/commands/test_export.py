@@ -185,3 +185,15 @@ def test_mistakes(nets, words, cause):
     folder = nets.convert(SMALL)
     result = run_cli("export", folder, folder / words[0], *words[1:])
     assert result.exit_code == 1 and cause in result.output
+
+
+def test_a_tiny_eps_is_kept(nets):
+    text = declare("data", 1, 3, 4, 4)
+    folder = nets.convert(
+        text
+        + layer("Normalize", "y", "data", fields="norm_param { across_spatial: false }")
+    )
+    zeros = np.zeros((1, 3, 4, 4), np.float32)
+    np.testing.assert_array_equal(
+        run_onnx(exported(folder)[0], {"data": zeros})[0], zeros
+    )

@@ -7,12 +7,14 @@ from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from functools import cached_property
 from io import StringIO
+from itertools import permutations
 from typing import Any
 
 import onnx_ir
 import onnxruntime  # type: ignore[import-untyped]
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, NameFixPass
+from onnxscript.optimizer import fold_constants
 from torch import nn
 
 from caffe2torch.commands.export.agreement import Outputs
@@ -21,6 +23,7 @@ from caffe2torch.errors import ConversionError
 
 OPSET = 19  # the first in which an average's last window is as in Caffe
 MOST_BYTES = 2**31 - 2**24  # of weights; protobuf's limit, less room for the graph
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 @dataclass(frozen=True)
@@ -92,9 +95,12 @@ def trace(
             dynamo=True,
             dynamic_shapes=dynamic.dynamic_shapes(model, arguments) if axes else None,  # type: ignore[no-untyped-call]
             opset_version=OPSET,
+            optimize=False,
             verbose=False,
         )
-    assert program and program.exported_program
+        assert program and program.exported_program
+        _shield_small_terms(program.model)
+        program.optimize()
     result = program.model
     names = _name_values(result, list(inputs), outputs)
     _name_axes(result.graph, axes)
@@ -113,6 +119,22 @@ def trace(
         names,
         *_assumptions(program.exported_program, list(inputs)),
     )
+
+
+def _shield_small_terms(model: onnx_ir.Model) -> None:
+    """The optimizer would take `x + 1e-10` for `x`, unless the term has an axis."""
+    fold_constants(model)
+    for node in list(model.graph.all_nodes()):
+        if node.op_type not in _NEUTRAL:
+            continue
+        for at, (term, other) in enumerate(permutations(filter(None, node.inputs))):
+            known = onnx_ir.convenience.get_const_tensor(term)
+            if known is None or len(known.shape) or other.shape == ():
+                continue
+            if 0 < abs(known.numpy().item() - _NEUTRAL[node.op_type]) < 1e-4:
+                vector = {"value": onnx_ir.tensor(known.numpy().reshape(1))}
+                node.prepend(constant := onnx_ir.node("Constant", [], vector))
+                node.replace_input_with(at, constant.outputs[0])
 
 
 def _name_values(
