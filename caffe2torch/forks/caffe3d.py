@@ -33,7 +33,8 @@ def trilinear(filler: Message, shape: Shape) -> Array:
     if len(shape) != 5 or len(set(shape[2:])) > 1:
         raise ConversionError(
             f"The bilinear_3D filler on line {filler.line} needs a cubic kernel, but "
-            f"its blob is {dimensions(shape)}. Change the kernel or the filler."
+            f"its blob is {dimensions(shape)}. Give a volume's shape with "
+            "--input-shape, or change the kernel or the filler."
         )
     taps = bilinear_taps(shape[2], centred=False)
     return np.full(shape, np.multiply.outer(taps, np.outer(taps, taps)), np.float32)
