@@ -1,5 +1,6 @@
 """What our pycaffe does beyond Caffe's, and what a recording cannot show."""
 
+import itertools
 import sys
 import warnings
 
@@ -65,6 +66,17 @@ def test_inner_blobs_cost_one_pass_and_only_if_read(nets, monkeypatch):
             net.blobs["b"].data, np.tanh(net.blobs["a"].data), 1e-5
         )
     assert passes == ["a", "b", "c"]
+
+
+def test_trying_every_end_does_not_copy_the_net_for_each(nets):
+    names = ["data", *(f"c{at}" for at in range(20))]
+    layers = (conv(b, a, 2, 1, FILLER) for a, b in itertools.pairwise(names))
+    net = caffe.Net(nets.prototxt(declare("data", 1, 2, 1, 1) + "".join(layers)))
+    net.blobs["data"].data[...] = 1
+    tops = [net.forward(end=name)[name].copy() for name in names[1:]]
+    for name, top in zip(names[1:], tops, strict=True):
+        np.testing.assert_allclose(net.blobs[name].data, top, 1e-4)
+    assert 0 < net._engine._fused < 4 * len(names)
 
 
 def test_a_layer_that_the_caffemodel_lacks_warns_unless_the_script_sets_it(nets):

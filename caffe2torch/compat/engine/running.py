@@ -1,8 +1,8 @@
 """The running net."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -23,6 +23,9 @@ from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.formats.caffemodel import unpadded
 from caffe2torch.net.layer import Layer
 from caffe2torch.net.weights import SavedWeights, Slot, stated_slot
+
+# Each range that is optimized copies its weights, and a script may try every `end`.
+_MOST_COPIES = 3
 
 
 class Engine:
@@ -167,13 +170,19 @@ class Engine:
         end = self._all.index(following[0]) if following else len(self._all)
         steps = self._all[self._all.index(self.steps[first]) : end]
         parts: list[Step | Fused] = []
-        for fusable, run in groupby(steps, lambda x: self.may_fuse and can_fuse(x)):
+        fuses = self.may_fuse and self._fused < _MOST_COPIES * len(self._all)
+        for fusable, run in groupby(steps, lambda x: fuses and can_fuse(x)):
             group = list(run)
             if fusable and sum(isinstance(x, Converted) for x in group) > 1:
                 parts.append(Fused(group, self._wanted(group, self.steps[last])))
             else:
                 parts += group
         return parts
+
+    @property
+    def _fused(self) -> int:
+        parts = (part for parts in self._ranges.values() for part in parts)
+        return sum(len(part.steps) for part in parts if isinstance(part, Fused))
 
     def _wanted(self, group: list[Step], last: Step) -> set[Memory]:
         """The blobs of a group that are certain to be read."""
@@ -190,17 +199,16 @@ class Engine:
             return
         if layer in saved.counts:
             self.loaded.add(step)
-        slot: Callable[[int], Slot]
+        slot = partial(stated_slot, layer)
         if isinstance(step, Converted):
             taken = step.supply.taken.get(layer, {}).values()
             given = zip(step.supply.of(layer), taken, strict=False)
             arrays = [array.reshape(weight.array.shape) for array, weight in given]
-            slot = lambda index: step.supply.slot(layer, index)  # noqa: E731
+            slot = partial(step.supply.slot, layer)
             del step.weights[len(arrays) :]
         else:
             is_saved = step.weights and layer in saved.counts
             arrays = _fitted(step, saved.of(layer)) if is_saved else []
-            slot = lambda index: stated_slot(layer, index)  # noqa: E731
         for index, blob in enumerate(step.weights):
             step.weights[index] = self._shared.setdefault(slot(index), blob)
         for index, array in enumerate(arrays):
