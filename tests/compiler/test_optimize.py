@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 import caffe2torch
-from caffe2torch.runtime.fast import FastConv2d, FastLRN, FastMish
+from caffe2torch.runtime.fast import FastLRN, FastMish, FastUpsample
+from caffe2torch.runtime.fast_convolution import FastConv2d
 from support import DEMO, FIXTURES, assert_ruff_clean, import_file, run_python
 from support.nets import conv, declare, layer, write_caffemodel
 
@@ -57,10 +58,8 @@ def test_a_norm_stays_if_its_input_is_needed_or_it_uses_the_batch(nets):
 def test_folding_parts_shared_filters(nets):
     shared = 'param { name: "w" }'
     text = DATA + conv("conv", "data", 3, fields=shared) + norm()
-    assert (
-        optimized(nets, text + conv("next", "s", 3, fields=shared))
-        == ["MatrixConv2d"] * 2
-    )
+    text += layer("TanH", "tanh", "s") + conv("next", "tanh", 3, fields=shared)
+    assert optimized(nets, text) == ["FastConv2d", "Tanh", "FastConv2d"]
 
 
 def pyramid(head="kernel_size: 3 pad: 1", axis=1):
@@ -126,7 +125,6 @@ def test_winograd_equals_the_direct_convolution(
     fast.load_state_dict(direct.state_dict() | {"weight": direct.weight.movedim(1, 3)})
     x = torch.randn(2, channels, *(max(n, (kernel - 1) * dilation + 1) for n in size))
     with torch.no_grad():
-        assert fast.prepared
         assert_near(fast(x), direct(x))
 
 
@@ -143,35 +141,99 @@ def test_winograd_never_decides_a_pooling_mask(nets):
 def test_winograd_is_chosen_only_for_wide_filters(nets):
     text = declare("data", 1, 3, 50, 50) + conv("thin", "data", 128, 3)
     text += conv("wide", "thin", 128, 3) + conv("five", "wide", 128, 5)
-    model = nets.load(text + conv("point", "five", 128), optimize=True, flat=True)
+    model = nets.load(text + conv("point", "five", 129), optimize=True, flat=True)
     assert [module.tile for module in model.children()] == [0, 5, 3, 0]
 
 
 @pytest.mark.parametrize(
-    ("filters", "kind"),
+    "filters",
     [
-        ("num_output: 4 kernel_size: 1", "MatrixConv2d"),
-        ("num_output: 4 kernel_size: 1 stride: 3 pad: 1", "MatrixConv2d"),
-        ("num_output: 60 kernel_size: 3 stride: 2 pad: 1", "MatrixConv2d"),
-        ("num_output: 60 kernel_size: 9 bias_term: false", "MatrixConv2d"),
-        ("num_output: 4 kernel_size: 3 stride: 2 pad: 1", "FastConv2d"),
-        ("num_output: 60 kernel_size: 5 dilation: 2", "FastConv2d"),
-        ("num_output: 6 kernel_size: 1 group: 3", "FastConv2d"),
-        ("num_output: 6 kernel_size: 1 stride: [1, 2]", "FastConv2d"),
+        "num_output: 4 kernel_size: 1 stride: 3 pad: 1",
+        "num_output: 60 kernel_size: 9 bias_term: false",
+        "num_output: 60 kernel_size: 5 dilation: 2",
+        "num_output: 6 kernel_size: 1 group: 3",
+        "num_output: 3 kernel_size: [3, 1] pad: [2, 0] stride: [1, 2] group: 3",
     ],
 )
-def test_a_small_map_is_convolved_by_one_product(nets, filters, kind):
+@pytest.mark.parametrize(
+    "activation",
+    [("ReLU", ""), ("ReLU", "relu_param { negative_slope: -2 }"), ("ReLU6", "")],
+)
+def test_a_convolution_takes_its_activation(nets, filters, activation):
     fields = f"convolution_param {{ {filters} }}"
-    assert optimized(nets, DATA + layer("Convolution", "c", "data", fields=fields)) == [
-        kind
-    ]
+    text = DATA + layer("Convolution", "c", "data", fields=fields)
+    text += layer(activation[0], "out", "c", fields=activation[1])
+    assert optimized(nets, text) == ["FastConv2d"]
+    assert len(optimized(nets, text, outputs=["c", "out"])) == 2
 
 
-def test_a_product_takes_a_larger_input_than_was_declared(nets):
-    text = declare("data", 1, 3, 2, 2) + conv("conv", "data", 8, 3)
-    model, x = nets.load(text, optimize=True), torch.randn(2, 3, 40, 30)
-    assert type(model.conv).__name__ == "MatrixConv2d"
-    assert_near(model(x), nets.load(text)(x))
+RESIDUAL = DATA + conv("skip", "data", 4, 3) + conv("inner", "skip", 4, 3)
+RESIDUAL += conv("branch", "inner", 4, 3)
+RESIDUAL += layer("Eltwise", "sum", "skip", "branch") + layer("ReLU", "out", "sum")
+
+
+@pytest.mark.parametrize(
+    ("more", "outputs", "fused"),
+    [
+        ("", ["out"], True),
+        ("", ["skip", "out"], False),
+        (conv("later", "skip", 4, 3), ["out", "later"], False),
+        (layer("Dropout", "view", "skip"), ["out", "view"], False),
+    ],
+)
+def test_a_skip_is_overwritten_only_after_its_last_use(nets, more, outputs, fused):
+    assert ("ReLU" not in optimized(nets, RESIDUAL + more, outputs=outputs)) == fused
+
+
+def test_a_convolution_never_adds_onto_its_own_input(nets):
+    text = RESIDUAL + layer("Eltwise", "short", "skip", "inner")
+    assert "ReLU" in optimized(nets, text + layer("ReLU", "y", "short"), outputs=["y"])
+
+
+def test_gradients_still_reach_the_input(nets):
+    x, found = torch.randn(2, 3, 12, 10, requires_grad=True), []
+    for optimize in (True, False):
+        found += torch.autograd.grad(nets.load(RESIDUAL, optimize=optimize)(x).sum(), x)
+    assert_near(*found)
+
+
+@pytest.mark.parametrize("tile", [0, 4])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_packed_filters_follow_the_weights_and_take_any_size(tile, mode):
+    with mode():
+        fast = FastConv2d(40, 24, 3, padding=1, bias=False, tile=tile)
+        for size in (30, 3, 61):
+            x, weight = torch.randn(1, 40, size, 9), torch.randn(24, 40, 3, 3)
+            expected = nn.functional.conv2d(x, weight, padding=1)
+            fast.load_state_dict({"weight": weight.movedim(1, 3)})
+            first = fast(x)
+            assert_near(fast(x.repeat(2, 1, 1, 1)), expected.repeat(2, 1, 1, 1))
+            assert_near(copy.deepcopy(fast)(x), expected)
+            if mode is torch.no_grad:
+                fast.weight.neg_()
+                assert_near(fast(x), -expected)
+            assert_near(first, expected)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "kernel", "count"), [(2, 1, 1), (9, 1, 2), (2, 3, 2)]
+)
+def test_a_narrowing_1x1_merges_into_the_convolution_before(
+    nets, outputs, kernel, count
+):
+    text = (
+        DATA + conv("conv", "data", 8, 3) + norm() + conv("out", "s", outputs, kernel)
+    )
+    assert len(optimized(nets, text)) == count
+    assert len(optimized(nets, text, outputs=["s", "out"])) == 2
+
+
+def test_a_large_resize_equals_torchs():
+    x = torch.randn(2, 64, 5, 5)
+    first = FastUpsample(zoom=64)(x)
+    expected = nn.Upsample(257, mode="bilinear", align_corners=True)(x)
+    assert_near(FastUpsample(257)(-x), -expected)
+    assert_near(first, expected)
 
 
 def test_shared_filters_stay_shared_in_the_folder(nets):
@@ -193,7 +255,7 @@ def test_a_tiny_weight_is_zeroed_only_beside_far_larger_ones(nets, largest, kept
     weights = write_caffemodel(nets.folder / "tiny.caffemodel", saved)
     prototxt = nets.prototxt(DATA + conv("conv", "data", 1))
     model = caffe2torch.load(prototxt, weights, optimize=True)
-    assert torch.equal(model.conv.weight[:, 0], torch.tensor([largest, kept, 0.0]))
+    assert torch.equal(model.conv.weight.flatten(), torch.tensor([largest, kept, 0.0]))
 
 
 def test_fast_mish_equals_torchs():

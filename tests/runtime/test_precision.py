@@ -1,5 +1,7 @@
 """Modules in half precision, and under another default device."""
 
+import sys
+
 import pytest
 import torch
 
@@ -45,5 +47,6 @@ def test_an_optimized_model_ignores_the_default_device(nets):
     assert model.y.tile
     expected = model(x)
     with torch.device("meta"):
-        model.y.prepare()
+        model.y.unpack()
+        sys.modules[type(model).__module__].winograd_sums.cache_clear()
         assert torch.equal(model(x), expected)

@@ -1,25 +1,21 @@
 """Modules that compute the same values in less time."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from caffe2torch.compiler.ir.graph import Graph, Module, Node, Value, module
-from caffe2torch.formats.arrays import Array
+from caffe2torch.compiler.ir.graph import Graph, Node, Value, Weight, module
+from caffe2torch.compiler.passes.sizes import is_fixed_interp
 
-# A matrix product beats a 1x1 convolution up to this many pixels. A larger kernel's
-# windows must first be copied, which pays if the filters are this much more to copy.
-SMALL_MAP = 2000
-FILTERS_A_PIXEL = 1.5
+LARGE_MAP = 2**23  # values, from which the runtime asks for huge pages
 
 # Winograd's method costs, in MACs of a direct convolution. They were fitted
 # on CPUs with AVX2 and with AVX-512.
-PRODUCT = 1.15  # each of its own MACs
-FILTER_READ = 12  # each value of its larger filters, read once a band
-TRANSFORM = 120  # each value of a tile, on the way in or out
-OVERHEAD = 3e7  # its extra calls
+PRODUCT = 1.05  # each of its own MACs
+FILTER_READ = 25  # each value of its larger filters, read once a band
+TRANSFORM = 50  # each value of a tile, on the way in or out
+OVERHEAD = 1.5e7  # its extra calls
 WORTHWHILE = 0.8  # of the direct cost; the rest is a margin for other machines
 
 
@@ -41,19 +37,17 @@ def _masks(graph: Graph) -> list[Value]:
 
 def _faster(node: Node, is_delicate: bool) -> Node:
     arguments = node.arguments
-    if node.is_module("nn.Conv2d") and _is_small_product(node):
-        kept = {k: x for k, x in arguments.items() if k not in ("dilation", "groups")}
-        matrix = module("MatrixConv2d", **kept)
-        return _laid_out(
-            node, matrix, lambda w: w.transpose(2, 3, 1, 0).reshape(-1, len(w))
-        )
     if node.module and node.is_module("PyramidConv2d"):
         tile = 0 if is_delicate else _tile(node)
         return replace(node, module=node.module.given(tile=tile))
     if node.is_module("nn.Conv2d"):
         tile = 0 if is_delicate else _tile(node)
         fast = module("FastConv2d", **{**arguments, "tile": tile})
-        return _laid_out(node, fast, lambda w: w.transpose(0, 2, 3, 1))
+        return replace(node, module=fast, weights=_channels_last(node))
+    if is_fixed_interp(node) and _is_large(node):
+        return replace(node, module=module("FastUpsample", arguments["size"]))
+    if node.is_module("Interp") and arguments["shrink"] == 1 and _is_large(node):
+        return replace(node, module=module("FastUpsample", zoom=arguments["zoom"]))
     if node.is_module("LRN") and arguments["k"] > 0:
         return replace(node, module=module("FastLRN", **arguments))
     if node.is_module("nn.Mish"):
@@ -61,26 +55,17 @@ def _faster(node: Node, is_delicate: bool) -> Node:
     return node
 
 
-def _laid_out(conv: Node, fast: Module, arrange: Callable[[Array], Array]) -> Node:
-    """Layers that shared their filters still do, if they take the same layout."""
+def _is_large(node: Node) -> bool:
+    shape = node.outputs[0].shape
+    return len(shape) == 4 and math.prod(shape[1:]) >= LARGE_MAP
+
+
+def _channels_last(conv: Node) -> dict[str, Weight]:
+    """Layers that shared their filters still do."""
     weight = conv.weights["weight"]
-    array = np.ascontiguousarray(arrange(weight.array))
-    weight = replace(weight.holding(array), slot=f"{weight.slot!r} in {fast.name}")
-    return replace(conv, module=fast, weights={**conv.weights, "weight": weight})
-
-
-def _is_small_product(conv: Node) -> bool:
-    arguments = conv.arguments
-    window = (arguments[name] for name in ("kernel_size", "stride", "padding"))
-    if not (
-        arguments["dilation"] == arguments["groups"] == 1
-        and all(isinstance(size, int) for size in window)
-    ):
-        return False
-    pixels = math.prod(conv.outputs[0].shape[2:])
-    if arguments["kernel_size"] == 1:
-        return pixels <= SMALL_MAP
-    return FILTERS_A_PIXEL * pixels <= arguments["out_channels"] and not _tile(conv)
+    array = np.ascontiguousarray(weight.array.transpose(0, 2, 3, 1))
+    weight = replace(weight.holding(array), slot=f"{weight.slot!r} channels-last")
+    return {**conv.weights, "weight": weight}
 
 
 def _tile(conv: Node) -> int:
