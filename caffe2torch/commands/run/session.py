@@ -10,6 +10,7 @@ from torch import distributed
 from caffe2torch.commands.evaluate import scores
 from caffe2torch.commands.launch import Processes, joined
 from caffe2torch.commands.progress import Progress
+from caffe2torch.commands.run.choosing import model_for
 from caffe2torch.commands.run.engine import Engine
 from caffe2torch.commands.run.files import ImageJob, list_jobs
 from caffe2torch.commands.run.plan import Plan, make_plan
@@ -25,7 +26,6 @@ from caffe2torch.formats.writing import (
     unwinding_on_sigterm,
     writing,
 )
-from caffe2torch.model.converted import load_model
 
 
 @dataclass
@@ -54,7 +54,7 @@ def _run(request: Request, processes: Processes) -> bool:
         reader = MaskReader(masks, request.foreground)
         if plan.task == "map":
             reader.check_sample()
-    model = load_model(request.folder).eval().to(device)
+    model = model_for(plan, len(jobs) // count).to(device)
     files = _output_folder(plan, jobs)
     processes.any(False)  # all have listed their images before any writes
     if not rank:
