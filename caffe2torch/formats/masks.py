@@ -41,10 +41,17 @@ class _Picture(NamedTuple):
     path: Path
     counts: dict[int, int]  # the pixels of each value that it holds
     is_labelled: bool  # a palette gives each value a colour, and 0 black
+    has_colours: bool
 
     @property
     def marks(self) -> set[int]:
         return self.counts.keys() - {0}
+
+    @property
+    def is_photograph(self) -> bool:
+        """A mask in colour keeps to a few values, even as a JPEG."""
+        counts = sorted(self.counts.values())
+        return self.has_colours and sum(counts[:-32]) > sum(counts) / 5
 
     @property
     def is_soft(self) -> bool:
@@ -116,6 +123,11 @@ class MaskReader:
         counts, marks = picture.counts, picture.marks
         if self.foreground:
             return self.foreground, _leaves_void(self.foreground)
+        if picture.is_photograph:
+            raise ConversionError(
+                f"{picture.path} has the many colours of a photograph, so it is no "
+                "mask. Check that the images and the masks are not swapped."
+            )
         if marks <= {1, VOID} and self._marks_void:
             return {1}, True
         if marks == {1, VOID} and (counts[1] > counts[VOID] or not self._is_white):
@@ -150,24 +162,25 @@ def _leaves_void(foreground: Collection[int]) -> bool:
 
 def _opened(path: Path) -> tuple[Image.Image, _Picture]:
     """Its values as an image of mode L, and what they are."""
-    mask = open_image(path)
+    mask, has_colours = open_image(path), False
     is_labelled = has_class_palette(mask) and not any((mask.getpalette() or [])[:3])
     if is_labelled:
         mask = Image.fromarray(np.asarray(mask))
     elif mask.mode[0] == "I" and ((wide := np.asarray(mask)) % 65535 < 256).all():
         mask = Image.fromarray(wide.clip(0, 255).astype(np.uint8))  # 65535 is 255
     elif mask.mode != "L":
-        mask = _as_shown(in_bytes(mask, path).convert("RGBA"))
+        mask, has_colours = _as_shown(in_bytes(mask, path).convert("RGBA"))
     counts = {value: count for value, count in enumerate(mask.histogram()) if count}
-    return mask, _Picture(path, counts, is_labelled)
+    return mask, _Picture(path, counts, is_labelled, has_colours)
 
 
-def _as_shown(mask: Image.Image) -> Image.Image:
+def _as_shown(mask: Image.Image) -> tuple[Image.Image, bool]:
+    """Its levels, and whether they come from colours."""
     red, green, blue, alpha = (np.asarray(band) for band in mask.split())
     values = np.maximum(np.maximum(red, green), blue)
-    has_colours = (red != green).any() or (red != blue).any()
+    has_colours = bool((red != green).any() or (red != blue).any())
     if np.ptp(alpha) and (has_colours or not np.ptp(values)):  # a cut-out
-        return Image.fromarray(alpha)
+        return Image.fromarray(alpha), False
     if has_colours and values.min() > _NEAR_BLACK:  # red on white must stay two values
-        return mask.convert("L")
-    return Image.fromarray(values)
+        return mask.convert("L"), True
+    return Image.fromarray(values), has_colours

@@ -7,6 +7,7 @@ from PIL import Image
 from caffe2torch import ConversionError
 from caffe2torch.formats.masks import MaskReader
 from caffe2torch.formats.pairing import paired
+from support import FIXTURES
 
 SHAPE = np.uint8([[0, 1, 1], [0, 0, 1]])
 CORNER = np.uint8([[1, 0, 0], [0, 0, 0]])
@@ -115,3 +116,11 @@ def test_masks_may_lie_in_the_images_folder_but_not_be_the_images(tmp_path):
     assert paired(tmp_path, tmp_path / "gt") == [tuple(files)]
     with pytest.raises(ConversionError, match="a folder each"):
         paired(tmp_path / "gt", tmp_path / "gt")
+
+
+def test_a_photograph_is_no_mask_but_a_coloured_jpeg_is(read):
+    with pytest.raises(ConversionError, match="not swapped"):
+        read(Image.open(FIXTURES / "demo/images/0.png"))
+    disc = np.hypot(*np.mgrid[-40:40, -40:40]) < 30
+    found = read(np.uint8(disc[..., None] * [255, 0, 0]), suffix=".jpg")
+    assert (found.foreground == disc).mean() > 0.97
