@@ -99,3 +99,14 @@ def test_blobs_can_be_supplied(nets, tmp_path):
 )
 def test_blobs_that_do_not_fit_are_refused(nets, given, cause):
     assert cause in nets.refusal(SMALL, set_blobs=given)
+
+
+def test_a_folder_that_is_converted_into_itself_keeps_its_weights(tuned, tmp_path):
+    folder = caffe2torch.convert(tuned, None, tmp_path / "kept")
+    before = (folder / "weights.safetensors").read_bytes()
+    with pytest.raises(caffe2torch.ConversionError, match="from which it converts"):
+        caffe2torch.convert(folder, None, folder, optimize=True)
+    caffe2torch.convert(folder, None, folder, mean=[4, 5, 6])
+    assert (folder / "weights.safetensors").read_bytes() == before
+    caffe2torch.convert(folder, None, folder, optimize=True, force=True)
+    assert (folder / "weights.safetensors").read_bytes() != before

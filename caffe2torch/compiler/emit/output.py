@@ -14,6 +14,7 @@ from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.formats.manifest import PROTOTXT_FILE, WEIGHTS_FILE, Manifest
 from caffe2torch.formats.state_file import read_state
+from caffe2torch.formats.writing import checksum, identity
 from caffe2torch.net.solver import SolverSpec
 
 CHECKPOINTS = (".safetensors", ".pt", ".pth", ".ckpt")
@@ -40,9 +41,11 @@ def write_conversion(
     _check_tuned_weights(conversion, folder)
 
     def fill(staged: Path) -> Manifest:
-        checksum = write_weights(conversion.tree, staged / WEIGHTS_FILE)
+        written = write_weights(conversion.tree, staged / WEIGHTS_FILE)
+        if not force:
+            _check_own_source(conversion, folder, written)
         manifest = write_code(conversion, preprocessing, staged, solver)
-        return {**manifest, "files": {WEIGHTS_FILE: checksum}}
+        return {**manifest, "files": {WEIGHTS_FILE: written}}
 
     options = conversion.options
     named = filter(None, (options.mean_file, *options.plugins))
@@ -64,6 +67,16 @@ def write_code(
         write_preprocess(preprocessing, conversion.tree.root.name, folder)
     record = preprocessing.record() if preprocessing else None
     return {**build_manifest(conversion), "preprocessing": record}
+
+
+def _check_own_source(conversion: Conversion, folder: Path, written: str) -> None:
+    """A folder that is converted into itself may hold the only copy of its weights."""
+    source, old = conversion.weights.file, folder / WEIGHTS_FILE
+    if source and identity(source.path) == identity(old) and checksum(old) != written:
+        raise ConversionError(
+            f"This would replace {old}, from which it converts, with other weights. "
+            "Choose another folder with -o, or pass --force."
+        )
 
 
 def _check_tuned_weights(conversion: Conversion, folder: Path) -> None:
