@@ -197,3 +197,9 @@ def test_a_tiny_eps_is_kept(nets):
     np.testing.assert_array_equal(
         run_onnx(exported(folder)[0], {"data": zeros})[0], zeros
     )
+
+
+def test_inputs_that_prove_nothing_are_refused(nets, tmp_path):
+    folder, inputs = nets.convert(SMALL), {"data": np.full((1, 3, 8, 8), np.nan)}
+    with pytest.raises(caffe2torch.ConversionError, match="NaN"):
+        caffe2torch.export(folder, tmp_path / "out.onnx", inputs=inputs)

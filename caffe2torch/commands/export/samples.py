@@ -71,7 +71,8 @@ def given_inputs(given: Mapping[str, Any] | AnyPath, names: list[str]) -> Inputs
     """Arrays by blob name, or an npz file of them."""
     try:
         arrays = np.load(Path(given)) if isinstance(given, str | PathLike) else given
-        return {name: np.asarray(arrays[name], np.float32) for name in names}
+        # Under NaN, any file would agree with the model.
+        return {name: np.asarray_chkfinite(arrays[name], np.float32) for name in names}
     except (OSError, EOFError, BadZipFile, LookupError, ValueError, TypeError) as error:
         raise ConversionError(
             f"--inputs takes an npz file with an array for each of {listing(names)}: "
