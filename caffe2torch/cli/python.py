@@ -1,5 +1,7 @@
 """`caffe2torch python`."""
 
+import io
+import sys
 from pathlib import Path
 
 import click
@@ -10,6 +12,7 @@ from caffe2torch.commands.process import tune_process
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("-m", "kind", flag_value="module", help="SCRIPT names a module.")
 @click.option("-c", "kind", flag_value="command", help="SCRIPT is Python code.")
+@click.option("-u", "unbuffered", is_flag=True, help="Write each line out at once.")
 @click.option("--dialect", metavar="NAME", help="The fork that its nets were made for.")
 @click.option(
     "--plugin",
@@ -30,6 +33,7 @@ from caffe2torch.commands.process import tune_process
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def python(
     kind: str | None,
+    unbuffered: bool,
     dialect: str | None,
     plugins: tuple[Path, ...],
     python_layers: tuple[Path, ...],
@@ -46,6 +50,8 @@ def python(
       caffe2torch python demo.py --its --own --arguments
     """
     tune_process()
+    if unbuffered and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     from caffe2torch.compat import install
     from caffe2torch.compat.scripts import run_as_main
 

@@ -61,3 +61,9 @@ caffe.Net("demo.py", caffe.TEST)
     status, printed, text = run("--dialect", "pspnet", "demo.py", *DEMO, cwd=tmp_path)
     assert (status, printed) == (1, "True\n"), text
     assert "ConversionError: demo.py" in text and text.count('  File "') == 1
+
+
+def test_an_unbuffered_log_outlasts_a_crash(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    code = "import os; print('last words'); os._exit(9)"
+    assert run("-u", "-c", code, cwd=tmp_path) == (9, "last words\n", "")
