@@ -152,8 +152,10 @@ class Options(ImageOptions):
                     f"--loss adds {' or '.join(EXTRA_LOSSES)}, not {name!r}."
                     + did_you_mean(name, EXTRA_LOSSES)
                 )
-        if not all(map(math.isfinite, (self.aux_weight, *self.losses.values()))):
-            raise ConversionError("The weight of a loss must be a finite number.")
+        if not all(0 <= x < math.inf for x in (self.aux_weight, *self.losses.values())):
+            raise ConversionError(
+                "The weight of a loss must be a finite number of 0 or more."
+            )
         if adds_losses and not self.wants_criterion:
             raise ConversionError(
                 "--aux-from and --loss add to the criterion, which a model has only at "

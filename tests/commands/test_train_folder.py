@@ -203,3 +203,16 @@ def test_a_released_folder_is_fine_tuned(tmp_path):
     train(folder, "--images", images, "--masks", masks, "--max-iter", 1)
     ran = run_cli("run", "demo_tuned/iter_1", images, "--masks", masks, "-o", "maps")
     assert float(ran.stdout.split()[-1]) > 0.9
+
+
+def test_two_classes_take_black_and_white_masks_as_run_does(convert, tmp_path):
+    write_pairs(tmp_path / "white", foreground=255)
+    text = DATA + conv("scores", "data", 2) + layer("Softmax", "prob", "scores")
+    folder = convert(text, taken_as="classes")
+    for masks, out in ("masks", "ones"), ("white/masks", "whites"):
+        train(folder, "--images", "images", "--masks", masks, "--epochs", 1, "-o", out)
+    assert read_log(tmp_path / "ones") == read_log(tmp_path / "whites")
+
+
+def test_a_negative_weight_of_a_loss_is_refused(convert):
+    assert "0 or more" in train(convert(), *PAIRS, "--loss", "iou=-1", status=1)

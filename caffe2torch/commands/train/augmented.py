@@ -34,7 +34,7 @@ class AugmentedPairs(Samples):
         self.labels = {MASK: LabelUse(self.classes, (IGNORED,))}
         masks = [mask for _, mask in pairs]
         self.reader = None
-        if plan.task == "map":
+        if plan.task == "map" or (self.classes == 2 and not plan.request.first_class):
             self.reader = MaskReader(masks, plan.request.foreground)
 
     def __len__(self) -> int:
@@ -68,8 +68,10 @@ class AugmentedPairs(Samples):
     def _mask(self, path: Path) -> Array:
         if self.reader:
             mask = self.reader.read(path)
-            void = False if mask.void is None else mask.void
-            return np.where(void, IGNORED, mask.foreground)[None]
+            labels = mask.foreground.view(np.int8)
+            if mask.void is not None:
+                labels[mask.void] = IGNORED
+            return labels[None]
         numbers, first = read_classes(path)[None], self.plan.request.first_class
         is_void = (numbers == VOID) & (first + self.classes <= VOID)
         return np.where(is_void | (numbers < first), IGNORED, numbers - first)
@@ -83,13 +85,17 @@ class AugmentedPairs(Samples):
                 for kept in [max(round(n * zoom), 1)]
             )
             image, mask = image[rows, columns], mask[:, rows, columns]
-        if "mirror" in self.augment and draw.mirror < 0.5:
-            image, mask = image[:, ::-1], mask[..., ::-1]
         if "colour" in self.augment:
             brightness, contrast = (
                 1 + _COLOUR_CHANGE * (2 * x - 1)
                 for x in (draw.brightness, draw.contrast)
             )
-            levels = np.arange(256) * contrast + image.mean() * (1 - contrast)
-            image = (levels * brightness).round().clip(0, 255).astype(np.uint8)[image]
+            # On a large photograph, `mean` and indexing take several times as long.
+            mean = image.sum(0, np.uint32).sum(dtype=np.uint64) / image.size
+            levels = np.arange(256) * contrast + mean * (1 - contrast)
+            table = (levels * brightness).round().clip(0, 255).astype(np.uint8)
+            changed = bytearray(image.tobytes()).translate(table.tobytes())
+            image = np.frombuffer(changed, np.uint8).reshape(image.shape)
+        if "mirror" in self.augment and draw.mirror < 0.5:
+            image, mask = image[:, ::-1], mask[..., ::-1]
         return image, mask

@@ -39,7 +39,7 @@ def resized(array: Array, size: tuple[int, ...], mode: str = "bilinear") -> Arra
     """A mask, with no antialiasing. "nearest" is OpenCV's: half a pixel off."""
     if not size or array.shape[1:] == size:
         return array
-    batch = torch.tensor(np.ascontiguousarray(array, np.float32))[None]
+    batch = torch.from_numpy(np.array(array, np.float32, order="C"))[None]
     return F.interpolate(batch, size, mode=mode)[0].numpy()
 
 
