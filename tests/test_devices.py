@@ -1,12 +1,14 @@
 """Whole commands give on a device what they give on the CPU."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 
 import caffe2torch
 from caffe2torch.compat import dnn
-from support import DEMO, FIXTURES, run_cli
+from support import DEMO, FIXTURES, ROOT, run_cli, run_python
 from support.devices import using
 from support.jobs import read_log, scorer, seg_data, train, write_job, write_pairs
 from support.running import dense_net, pixels_of, ran
@@ -84,3 +86,14 @@ def test_the_mock_refuses_what_cuda_does():
             x + torch.ones(2)
         with pytest.raises(TypeError, match="to numpy"):
             x.exp().numpy()
+
+
+def test_a_sample_of_the_gpu_check_passes_on_the_mock():
+    cases = ("cases/ctpn_lstm_batch", "cases/ssd_detection_output_codes")
+    printed = run_python(
+        *("-m", "pytest", "-q", "-p", "no:cacheprovider", "--device", "mock"),
+        *(f"--cases={FIXTURES / case}" for case in cases),
+        "tests/test_cases.py",
+        cwd=ROOT,
+    )
+    assert re.search(r"\nmodel matches caffe +2 +0 +0 ", printed), printed

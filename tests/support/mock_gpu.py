@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 GPU = torch.device("cuda:0")
 MAY_MIX = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
 MAY_MIX |= {"view_as", "reshape_as", "expand_as", "backward", "grad"}
+PRODUCTS = {"matmul", "__matmul__", "mm", "mv", "bmm", "einsum", "conv2d"}
 
 
 def _tensors(tree):
@@ -34,6 +35,20 @@ def _placed(result, on_gpu):
 
 def _moved(x, on_gpu):
     return x if _is_on_gpu(x) == on_gpu else _placed(x.clone(), on_gpu)
+
+
+def _check_operands(name, given):
+    """A scalar may be on the CPU, unless it is written to or stacked."""
+    is_in_place = name.endswith("_") and not name.endswith("__")
+    strict = given if name == "stack" else given[:is_in_place]
+    if not all(map(_is_on_gpu, [*strict, *(x for x in given if x.dim())])):
+        raise RuntimeError(f"{name} found two devices, cuda:0 and cpu")
+    if name in PRODUCTS and not given[0].is_floating_point():
+        raise RuntimeError(f"{name} is not implemented for integers on CUDA")
+
+
+def _refuse_backward(_):
+    raise RuntimeError("cudnn RNN backward can only be called in training mode")
 
 
 class Placement(TorchFunctionMode):
@@ -71,9 +86,13 @@ class Placement(TorchFunctionMode):
             return _placed(result, on_gpu) if name == "grad" else result
         if name in ("__getitem__", "__setitem__") and _is_on_gpu(args[0]):
             given = _tensors(args[2:])  # its indices may be on the CPU
-        if on_gpu and any(x.dim() and not _is_on_gpu(x) for x in given):
-            raise RuntimeError(f"{name} found two devices, cuda:0 and cpu")
-        return _placed(func(*args, **kwargs), on_gpu)
+        if not on_gpu:
+            return func(*args, **kwargs)
+        _check_operands(name, given)
+        result = _placed(func(*args, **kwargs), True)
+        if name == "lstm" and not args[6] and result[0].requires_grad:
+            result[0].register_hook(_refuse_backward)
+        return result
 
 
 @contextmanager

@@ -14,6 +14,10 @@ class SequenceLSTM(nn.LSTM):
         super().__init__(in_features, out_features)
         nn.init.zeros_(self.get_parameter("bias_hh_l0")).requires_grad_(False)
 
+    def train(self, mode: bool = True) -> "SequenceLSTM":
+        """Both modes compute the same, but cuDNN has no backward under `eval()`."""
+        return super().train(True)
+
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return super().forward(x.flatten(2))[0]
 
