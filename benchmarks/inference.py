@@ -1,7 +1,8 @@
 """Times one image through each way of running a net, side by side in one run.
 
 Each row gives the best time, how many times faster that is than one torch call a layer,
-and the error against the default model. A peer that cannot run the net says so.
+and the error against the default model. A peer that cannot run the net, or is not
+installed, says so. "Rewritten" has the rewrites of `export --optimize`.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import contextlib
 import io
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,7 +21,8 @@ import torch
 
 import caffe2torch
 from caffe2torch.compiler import passes
-from caffe2torch.compiler.pipeline import prepare
+from caffe2torch.compiler.pipeline import compile_net, open_sources, prepare
+from caffe2torch.model.loading import instantiate
 from caffe2torch.options import Options
 
 DEMO = Path(__file__).parents[1] / "fixtures/demo"
@@ -45,21 +48,42 @@ def ours(files, x, compiled=False, **options):
 
 def one_call_a_layer(files, x):
     """As other converters give it, except that BatchNorm and Scale are one call."""
-    with mock.patch.object(passes, "PASSES", [(passes.fuse_norm_and_scale, None)]):
+    with mock.patch.object(passes, "PASSES", [passes.Step(passes.fuse_norm_and_scale)]):
         return ours(files, x, flat=True)
 
 
-def onnxruntime(files, x, scratch):
+def exported(files, x, scratch, optimize=False):
+    """An ONNX file for this size, which suits the peers best."""
+    path = scratch / f"model{optimize:d}.onnx"
+    if not path.exists():
+        sources = open_sources(*files, Options(optimize=optimize))
+        model = instantiate(compile_net(sources, for_torch=False))
+        with contextlib.redirect_stdout(io.StringIO()):
+            torch.onnx.export(model, (x.cpu(),), path, input_names=["x"])
+    return path
+
+
+def onnxruntime(path, x):
     import onnxruntime
 
-    path, x = scratch / "model.onnx", x.cpu()
-    with contextlib.redirect_stdout(io.StringIO()):
-        torch.onnx.export(caffe2torch.load(*files), (x,), path, input_names=["x"])
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
     # Spinning threads would take the cores from whichever row is timed next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options)
-    return lambda: session.run(None, {"x": x.numpy()})[0]
+    return lambda: session.run(None, {"x": x.cpu().numpy()})[0]
+
+
+def openvino(path, x):
+    sys.modules["openvino_telemetry"] = None  # so that it reports to nobody
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # it would take bfloat16 where a CPU has it
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+    }
+    model = openvino.Core().compile_model(path, "CPU", settings)
+    return lambda: model(x.cpu().numpy(), share_outputs=True)[0]
 
 
 def opencv(files, x):
@@ -109,7 +133,11 @@ def compare(files, args, scratch, cleanup):
         "optimized": lambda: ours(files, x, optimize=True),
         "default, compiled": lambda: ours(files, x, compiled=True),
         "optimized, compiled": lambda: ours(files, x, compiled=True, optimize=True),
-        "onnxruntime": lambda: onnxruntime(files, x, scratch),
+        "onnxruntime": lambda: onnxruntime(exported(files, x, scratch), x),
+        "onnxruntime, rewritten": lambda: onnxruntime(
+            exported(files, x, scratch, optimize=True), x
+        ),
+        "OpenVINO": lambda: openvino(exported(files, x, scratch), x),
         "OpenCV 4": lambda: opencv(files, x),
         "stock Caffe": lambda: caffe(files, x, scratch, args.caffe_python, cleanup),
     }
@@ -122,7 +150,7 @@ def compare(files, args, scratch, cleanup):
             run = make()
             results[name], runs[name] = run(), run
         except Exception as error:  # noqa: BLE001
-            print(f"  {name:22}cannot run it ({type(error).__name__})")
+            print(f"  {name:24}cannot run it ({type(error).__name__})")
     times = {name: [] for name in runs}
     for _ in range(args.rounds):  # in turn, so that a busy moment favours nobody
         for name, run in runs.items():
@@ -133,7 +161,7 @@ def compare(files, args, scratch, cleanup):
     expected = results["default"].numpy()
     for name, result in results.items():
         best = min(times[name])
-        row = f"  {name:22}{best * 1e3:9.1f} ms{min(times[BASELINE]) / best:7.2f}x"
+        row = f"  {name:24}{best * 1e3:9.1f} ms{min(times[BASELINE]) / best:7.2f}x"
         if result is not None and np.shape(result) == expected.shape:
             error = np.abs(np.asarray(result) - expected).max()
             row += f"   error {error / np.abs(expected).max():.0e}"

@@ -1,6 +1,7 @@
 """From a net's outputs to probabilities, and from those to a map of the image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from caffe2torch.runtime.preprocessing import Preprocessing
 
 Size = tuple[int, int]
 
+_BAND = 2**18  # values
 _CLASSES_AT_ONCE = 8  # 150 classes of a photograph would take gigabytes
 
 
@@ -34,16 +36,33 @@ def probabilities(
         x = blobs[name][0].float()
         apart = preprocessing.multi_label or not output.competes
         if mirrored:
-            both = x, mirrored[name][0].float().flip(-1)
-            if kind is OutputKind.PROBABILITIES:
-                both = _logits(both[0], apart), _logits(both[1], apart)
-            x = both[0] + both[1]
-        if mirrored or (
-            kind is OutputKind.LOGITS and not (preprocessing.levels and apart)
-        ):
-            x = x.sigmoid() if apart else x.softmax(0)
+            mirror = mirrored[name][0].float()
+            x = _in_bands(partial(_with_mirror, kind, apart), x, mirror)
+        elif kind is OutputKind.LOGITS and not (preprocessing.levels and apart):
+            x = _in_bands(partial(_from_logits, apart), x)
         found.append(x)
     return torch.stack(found).mean(0) if len(found) > 1 else found[0]
+
+
+def _in_bands(work: Callable[..., Tensor], *maps: Tensor) -> Tensor:
+    """A few rows at a time, so that the steps on a large map stay in the cache."""
+    first = maps[0]
+    if first.dim() != 3 or first.numel() <= _BAND or not first.is_cpu:
+        return work(*maps)
+    result, rows = first.new_empty(first.shape), max(1, _BAND // first[:, 0].numel())
+    for top in range(0, first.shape[1], rows):
+        result[:, top : top + rows] = work(*(x[:, top : top + rows] for x in maps))
+    return result
+
+
+def _with_mirror(kind: OutputKind, apart: bool, x: Tensor, mirror: Tensor) -> Tensor:
+    if kind is OutputKind.PROBABILITIES:
+        x, mirror = _logits(x, apart), _logits(mirror, apart)
+    return _from_logits(apart, x + mirror.flip(-1))
+
+
+def _from_logits(apart: bool, x: Tensor) -> Tensor:
+    return x.sigmoid() if apart else x.softmax(0)
 
 
 def _logits(p: Tensor, apart: bool) -> Tensor:

@@ -50,7 +50,7 @@ class Writer:
     masks: MaskReader | None = None  # of the jobs' masks
 
     def finish(self, found: Prediction) -> Outcome:
-        if not all(x.isfinite().all() for x in found.scales):
+        if not all(x.sum().isfinite() for x in found.scales):
             raise ConversionError(
                 f"The net's output for {found.job.image} is not finite. Check the "
                 "preprocessing, and the model with `caffe2torch verify`."
