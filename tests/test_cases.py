@@ -67,6 +67,7 @@ def test_optimized_model_matches_caffe(case, files, device):
         pytest.skip("an optimized model is for inference")
     # An inner blob that is asked for would keep its layer from being merged.
     names = [name for name in case.info["outputs"] if name in case.info["blobs"]]
+    names = names or list(case.info["blobs"])
     options = {**case.options(), "outputs": names, "optimize": True}
     model = caffe2torch.load(*files, **options).to(device)
     inputs = {name: torch.tensor(x, device=device) for name, x in case.inputs().items()}
