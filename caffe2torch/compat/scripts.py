@@ -27,8 +27,10 @@ _OLD_PRINT = re.compile(r"\s*print\s+[^\s(=]")
 
 def run_as_main(kind: Kind, target: str, arguments: Sequence[str]) -> None:
     """An exception that the program does not catch ends it with its own traceback."""
-    if kind == "script" and not os.path.exists(target):
-        raise ConversionError(f"Cannot find {printable(target)}. Check the path.")
+    if kind == "script" and target != "-":
+        file = os.path.join(target, "__main__.py") if os.path.isdir(target) else target
+        if not os.path.exists(file):
+            raise ConversionError(f"Cannot find {printable(file)}. Check the path.")
     sys.argv = [{"script": target, "module": "-m", "command": "-c"}[kind], *arguments]
     folders = {"script": str(Path(target).resolve().parent), "module": os.getcwd()}
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
@@ -38,6 +40,8 @@ def run_as_main(kind: Kind, target: str, arguments: Sequence[str]) -> None:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
         elif kind == "command":
             _execute(target, "<string>")
+        elif target == "-":
+            _execute(sys.stdin.buffer.read(), "<stdin>")
         elif os.path.isdir(target):
             runpy.run_path(target, run_name="__main__")
         else:

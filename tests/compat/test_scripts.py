@@ -10,10 +10,12 @@ from support import DEMO
 SHOW = "import sys; print(__name__, sys.argv, sys.path[0], 'torch' in sys.modules)"
 
 
-def run(*args, cwd, ours=True):
+def run(*args, cwd, ours=True, typed=""):
     launcher = ["-m", "caffe2torch", "python"] if ours else []
     command = [sys.executable, *launcher, *map(str, args)]
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, cwd=cwd, input=typed, capture_output=True, text=True, check=False
+    )
     return done.returncode, done.stdout, done.stderr
 
 
@@ -67,3 +69,8 @@ def test_an_unbuffered_log_outlasts_a_crash(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     code = "import os; print('last words'); os._exit(9)"
     assert run("-u", "-c", code, cwd=tmp_path) == (9, "last words\n", "")
+
+
+def test_a_script_may_come_on_standard_input(tmp_path):
+    code = "import caffe, sys; print(caffe.TEST, sys.argv)"
+    assert run("-", "a", cwd=tmp_path, typed=code) == (0, "1 ['-', 'a']\n", "")

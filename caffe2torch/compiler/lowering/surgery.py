@@ -26,7 +26,9 @@ def _array(layer: Layer, given: Any) -> Array:
         if isinstance(given, str | os.PathLike):
             data = io.BytesIO(open_file(given).data)
             given = np.lib.format.read_array(data, allow_pickle=False)
-        return np.asarray(given).astype(np.float32, casting="same_kind")
+        return np.asarray_chkfinite(
+            np.asarray(given).astype(np.float32, casting="same_kind")
+        )
     except (ValueError, TypeError, RuntimeError, MemoryError, TokenError) as error:
         raise layer.error(
             f"cannot take its --set: {error}. Give numbers, as numpy.save writes them."
