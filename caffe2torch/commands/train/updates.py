@@ -17,8 +17,8 @@ from caffe2torch.commands.train.settings import Recipe
 from caffe2torch.errors import ConversionError
 from caffe2torch.runtime.solver import loss_terms
 
-_FILTER_CHANGE = 0.3  # of its output, if all of a filter's weights move together
-_LOSS_CHANGE = 2.5  # to first order, if all of the net's weights do
+_FILTER_CHANGE = 0.4  # of its output, if all of a filter's weights move together
+_LOSS_CHANGE = 4  # to first order, if all of the net's weights do
 _LEAST_WARMUP = 10  # Adam's first steps move all weights together
 _SGD_RATE = 1e-3
 _DECAYS = {"adamw": 0.01, "sgd": 1e-4}
