@@ -9,9 +9,10 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+import caffe2torch
 from caffe2torch import ConversionError
 from caffe2torch.commands.train.reports import TrainingProgress
-from support import DEMO, FIXTURES, run_cli
+from support import DEMO, FIXTURES, import_file, run_cli
 from support.jobs import (
     FILLER,
     RATES,
@@ -255,3 +256,24 @@ def test_a_list_line_without_its_label_is_named(tmp_path):
     )
     solver = write_job(tmp_path, net + layer("SoftmaxWithLoss", "loss", "fc", "label"))
     assert "on line 3 of list.txt" in train(solver, status=1)
+
+
+@pytest.mark.parametrize(("layered", "mean"), [(True, 128), (False, 50)])
+def test_a_snapshot_takes_images_as_it_was_trained_to(tmp_path, layered, mean):
+    deploy = declare("data", 1, 3, 9, 11) + conv("scores", "data", 2, extra=FILLER)
+    deploy += layer("Softmax", "map", "scores")
+    solver = write_job(tmp_path, deploy)
+    caffe2torch.convert(
+        "net.prototxt", None, "old", init_missing=True, mean=50, scale=0.02
+    )
+    write_job(tmp_path, seg_data() + scorer() if layered else deploy)
+    train(solver, "--weights", "old", *PAIRS[: 0 if layered else 4], "-o", "run")
+    steps = import_file(tmp_path / "run/iter_8/preprocess.py").preprocess
+    assert (steps.mean, steps.scale) == ((mean,), pytest.approx(0.02))
+
+
+def test_a_regression_is_tested_by_its_loss_alone(tmp_path):
+    net = seg_data() + conv("x", "data", 1) + layer("EuclideanLoss", "l", "x", "label")
+    tests = ("--test-images", "images", "--test-masks", "masks")
+    printed = train(write_job(tmp_path, net, RATES.replace("0.05", "1e-4")), *tests)
+    assert "only the losses" in printed and "with total" in printed

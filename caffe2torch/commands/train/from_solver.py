@@ -58,16 +58,19 @@ def plan_job(solver: Path, options: Options, settings: Settings) -> Job:
         [Evaluation(test, count, conversion, start.seed, settings.workers)]
         for test, count in test_nets
     ]
+    lacks_tests = bool(p.test_interval) and any(p.test_iter) and not tests
+    advice = "none; pass --test-images and --test-masks for them" * lacks_tests
     if settings.test_images and preprocessing:
-        tests[0].append(Validation(plan_for(conversion, preprocessing), settings))
+        if plan := plan_for(conversion, preprocessing):
+            tests[0].append(Validation(plan, settings))
+        else:
+            advice = "only the losses; for scores, pass --as map or --as classes"
     made = instantiate_solver(conversion, spec)
     if given and state:
         names = cast(CaffeOptimizer, made.optimizer).histories
         given = replace(given, histories=caffe_histories(state, conversion, names))
         start = replace(start, snapshot=given)
     timetable = Timetable(**{x.name: getattr(p, x.name) for x in fields(Timetable)})
-    lacks_tests = bool(p.test_interval) and any(p.test_iter) and not tests
-    advice = "none; pass --test-images and --test-masks for them" * lacks_tests
     return Job(
         settings,
         start,

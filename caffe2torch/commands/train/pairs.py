@@ -65,14 +65,16 @@ class Pairs(LayerSamples):
 
     def _preprocessing(self, conversion: Conversion) -> PreprocessingSpec:
         asked, layer = self.settings, self.layer
+        from_folder = conversion.weights.source.manifest is not None
+        recorded = conversion.preprocessing if from_folder else None
         if asked.preset:
             spec = preset(asked.preset)
+        elif recorded and recorded.is_known and not layer.fields.has("transform_param"):
+            spec = recorded
         elif asked.means or asked.mean_file:
             spec = PreprocessingSpec(scale=layer.fields.transform_param.scale)
         elif layer.fields.has("transform_param"):
             spec = self.stated_preprocessing()
-        elif (known := conversion.preprocessing) and known.is_known:
-            spec = known  # that of the converted folder which gave the weights
         else:
             raise ConversionError(
                 f"{layer.file} does not say how its images are prepared. Give "

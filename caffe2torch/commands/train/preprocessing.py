@@ -8,6 +8,7 @@ from caffe2torch.commands.train.settings import Settings
 from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import ConversionError
+from caffe2torch.net.weights import SavedWeights
 from caffe2torch.options import Options
 
 _LEVELS = 0.5  # by which two spellings of one mean may differ
@@ -21,6 +22,9 @@ def preprocessing_of_net(
         return None
     tops = conversion.tree.graph.tops
     layer = next(x for x in tops if any(top.name == images[0] for top in x.tops))
+    if layer.fields.has("transform_param") or not settings.images:
+        # It learns from the layer's images, whatever the folder of its weights took.
+        conversion = replace(conversion, weights=SavedWeights(conversion.net, None))
     stated = layer.fields.transform_param.mean_file
     moved = settings.paths.find(stated, layer.file.path.parent) if stated else None
     own = replace(options, mean_file=moved if moved and moved.is_file() else None)

@@ -1,5 +1,6 @@
 """`--test-images`: the scores that `run --masks` would give a snapshot taken now."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -56,16 +57,15 @@ def plan_for_folder(folder: Path, settings: Settings, taken_as: TakenAs | None) 
     return make_plan(replace(_request(folder, settings), taken_as=taken_as))
 
 
-def plan_for(conversion: Conversion, preprocessing: PreprocessingSpec) -> Plan:
+def plan_for(conversion: Conversion, preprocessing: PreprocessingSpec) -> Plan | None:
+    """None unless the net is known to give a map, or a class for each pixel."""
     signature, steps = conversion.signature, preprocessing_of(preprocessing)
-    task, outputs = result_of(signature, preprocessing, conversion.options.taken_as)
-    if task not in ("map", "classes"):
-        raise ConversionError(
-            "--test-images scores maps, but the net does not prove that it gives one. "
-            "If it does, pass --as map or --as classes."
-        )
-    request = _request(Path(), Settings())
-    return Plan(request, signature, preprocessing, steps, outputs, task)
+    with suppress(ConversionError):
+        task, outputs = result_of(signature, preprocessing, conversion.options.taken_as)
+        if task in ("map", "classes"):
+            request = _request(Path(), Settings())
+            return Plan(request, signature, preprocessing, steps, outputs, task)
+    return None
 
 
 class Validation:
