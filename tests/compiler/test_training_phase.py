@@ -89,7 +89,8 @@ def test_the_criterion_takes_the_models_outputs_whatever_their_names(nets):
 
 def test_nvcaffes_norm_resumes_as_an_unbroken_run(nets):
     text = DATA + layer("BatchNorm", "n", "data")
-    files = nets.files(text + conv("scores", "n", 2), dialect="nvcaffe")
+    text += conv("scores", "n", 2) + layer("Softmax", "p", "scores")
+    files = nets.files(text, dialect="nvcaffe")
     path = nets.prototxt(f'net: "{files[0].name}" base_lr: 0.1 lr_policy: "fixed"')
     whole, resumed = (
         caffe2torch.load_solver(path, files[1], dialect="nvcaffe") for _ in range(2)
