@@ -1,7 +1,8 @@
 """The convolutions of optimized models."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+import math
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any, cast
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 
 from caffe2torch.runtime.fast import is_eager, is_plain_float, new_map
 from caffe2torch.runtime.winograd import (
+    WINOGRAD_PART,
     weighted_sums,
     winograd_filters,
     winograd_sums,
@@ -21,6 +23,19 @@ def has_onednn() -> bool:
     """Whether torch has oneDNN, and this is a CPU that its kernels are made for."""
     available: Any = torch.backends.mkldnn.is_available
     return available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+@lru_cache(4096)
+def onednn_layout(
+    shape: tuple[int, ...], window: Any, input_shape: torch.Size, threads: int
+) -> bytes:
+    """How oneDNN wants filters of this shape, which also depends on the threads.
+
+    Given them in any other layout, it rearranges them on each call, at times slowly.
+    """
+    ops, blank = torch.ops.mkldnn, torch.empty(shape, dtype=torch.float32, device="cpu")
+    packed = ops._reorder_convolution_weight(blank, *window, input_shape)
+    return bytes(ops._get_mkldnn_serialized_md(packed).tolist())
 
 
 def convolve(
@@ -77,15 +92,17 @@ class FastConv2d(nn.Module):
     ) -> None:
         super().__init__()
         self.in_channels, self.out_channels = in_channels, out_channels
-        sides, self.stride, self.padding, self.dilation = (
+        self.kernel_size, self.stride, self.padding, self.dilation = (
             (n, n) if isinstance(n, int) else n
             for n in (kernel_size, stride, padding, dilation)
         )
         self.groups, self.tile = groups, tile
         self.activation, self.numbers = activation, numbers
-        shape = (out_channels, *sides, in_channels // groups)
+        shape = (out_channels, *self.kernel_size, in_channels // groups)
         self.weight = nn.Parameter(torch.empty(shape))
         self.bias = nn.Parameter(torch.empty(out_channels)) if bias else None
+        window, strides = math.prod(self.kernel_size), math.prod(self.stride)
+        self.macs_a_value = out_channels * window / strides
         self.packed: Any = None
         after_loading: Any = self.register_load_state_dict_post_hook
         after_loading(FastConv2d.unpack)
@@ -98,44 +115,46 @@ class FastConv2d(nn.Module):
         return {**vars(self), "packed": None}  # oneDNN's tensors cannot be copied
 
     def forward(self, x: Tensor, onto: Tensor | None = None) -> Tensor:
-        """`onto` is added before the activation, and may be overwritten."""
-        weight = self.weight
+        """`onto` is added to the result, and may be overwritten. Not with `tile`."""
+        weight, after = self.weight, (self.activation, self.numbers)
         learns = weight.requires_grad or (onto is not None and onto.requires_grad)
         plain = is_plain_float(x) and not (learns and torch.is_grad_enabled())
         packs = plain and is_eager(x) and has_onednn() and type(weight) is nn.Parameter
-        if plain and self.tile and onto is None:
+        if self.tile and (packs or (plain and torch.compiler.is_compiling())):
             return self.winograd(x, packs)
         window = (self.padding, self.stride, self.dilation, self.groups)
-        if packs and not self.tile:
-            (filters,) = self.packed_filters(x.shape, window)
+        if packs and not self.is_tiny(x):
+            filters = self.packed_filters(x, window)
         else:
             filters = weight.permute(0, 3, 1, 2)
-        after = self.activation, self.numbers
         return convolve(x, filters, self.bias, window, onto, *after)
 
-    def filters(self) -> Iterator[Tensor]:
-        """Winograd's come in parts, which keeps what is computed for each small."""
-        weight = self.weight.detach().permute(0, 3, 1, 2)
-        if self.tile:
-            yield from (
-                winograd_filters(w, self.tile) for w in torch.split(weight, 512, 1)
-            )
-        else:
-            yield weight
+    def is_tiny(self, x: Tensor) -> bool:
+        """Whether torch's plain kernel is done before oneDNN's would have started."""
+        return self.groups == 1 and x.numel() * self.macs_a_value < 400_000
 
-    def packed_filters(self, shape: Sequence[int], window: Any) -> list[Tensor]:
-        """In the layout that suits the first input. Any other can use it too."""
+    def filters(self, start: int) -> Tensor:
+        """Winograd's come in parts, each for the channels from `start`."""
+        weight = self.weight.detach().permute(0, 3, 1, 2)
+        if not self.tile:
+            return weight
+        return winograd_filters(weight[:, start : start + WINOGRAD_PART], self.tile)
+
+    def packed_filters(self, x: Tensor, window: Any, start: int = 0) -> Tensor:
+        """They are kept in each layout that an input has asked for."""
         weight, packed = self.weight, self.packed
         state = weight.data_ptr(), weight.is_inference() or weight._version
         if not packed or packed[0] != state:
-            pack = torch.ops.mkldnn._reorder_convolution_weight
-            filters = [
-                pack(w, *window, [shape[0], w.shape[1] * window[3], *shape[2:]])
-                for w in self.filters()
-            ]
             # While the weight is held, no other can come to have its address.
-            self.packed = packed = state, filters, weight.detach()
-        return list(packed[1])
+            self.packed = packed = state, {}, weight.detach()
+        groups, sides = window[3], (1, 1) if self.tile else self.kernel_size
+        outputs = self.out_channels * (groups if self.tile else 1)
+        shape = (outputs, x.shape[1] // groups, *sides)
+        key = start, onednn_layout(shape, window, x.shape, torch.get_num_threads())
+        if key not in packed[1]:
+            pack = torch.ops.mkldnn._reorder_convolution_weight
+            packed[1][key] = pack(self.filters(start), *window, x.shape)
+        return cast(Tensor, packed[1][key])
 
     def winograd(self, x: Tensor, packs: bool) -> Tensor:
         kernel, pad, dilation = self.weight.shape[1], self.padding[0], self.dilation[0]
@@ -143,17 +162,14 @@ class FastConv2d(nn.Module):
         height, width = (n + 2 * pad - reach for n in x.shape[2:])
         if min(height, width) < 1 or x.shape[1] != self.in_channels:
             raise RuntimeError(f"A convolution does not fit its input, {x.shape}.")
-        # Bands of about 150 tiles keep the products efficient and the memory small.
-        row = (width + step - 1) // step * dilation**2
-        band = min(step * max(1, 150 // row), height) if is_eager(x) else height
+        # Even bands of up to 150 tiles keep the products efficient and in the cache.
+        across, down = ((n + step - 1) // step for n in (width, height))
+        most = max(1, 150 // (across * dilation**2)) if packs else down
+        bands = (down + most - 1) // most
+        band = (down + bands - 1) // bands * step
         points = (self.tile + kernel - 1) ** 2
         window = ((0, 0), (1, 1), (1, 1), points)
-        if packs:
-            tiles = row * ((band + step - 1) // step)
-            parts = self.packed_filters((1, 0, 1, tiles), window)
-        else:
-            parts = list(self.filters())
-        sums_for = winograd_sums if is_eager(x) else winograd_sums.__wrapped__
+        sums_for = winograd_sums if packs else winograd_sums.__wrapped__
         y = new_map(x, self.out_channels, height, width)
         for at, image in enumerate(x.permute(0, 2, 3, 1)):
             for top in range(0, height, band):
@@ -167,10 +183,15 @@ class FastConv2d(nn.Module):
                     dilation,
                 )
                 products = None
-                for part, filters in zip(torch.split(rows, 512, 2), parts, strict=True):
-                    values = weighted_sums(part.flatten(0, 1), spread)
+                for start in range(0, self.in_channels, WINOGRAD_PART):
+                    part = rows[..., start : start + WINOGRAD_PART]
+                    values = weighted_sums(part.contiguous().flatten(0, 1), spread)
                     values = values.view(1, 1, -1, points * part.shape[2])
                     values = values.permute(0, 3, 1, 2)
+                    if packs:
+                        filters = self.packed_filters(values, window, start)
+                    else:
+                        filters = self.filters(start)
                     products = convolve(values, filters, None, window, products)
                 assert products is not None
                 products = products.permute(0, 2, 3, 1).reshape(-1, self.out_channels)

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+WINOGRAD_PART = 512  # channels at a time, which bounds the memory for a band
+
 # For each new row of a table, which old rows it sums and the share of each.
 RowSums = tuple[Tensor, Tensor]
 

@@ -190,6 +190,13 @@ def test_a_convolution_never_adds_onto_its_own_input(nets):
     assert "ReLU" in optimized(nets, text + layer("ReLU", "y", "short"), outputs=["y"])
 
 
+@pytest.mark.parametrize("activation", ["ReLU", "ReLU6"])
+def test_maps_large_enough_to_pack_for_give_the_same(nets, activation):
+    text = RESIDUAL + conv("last", "out", 8, 3) + layer(activation, "y", "last")
+    x = 20 * torch.randn(1, 3, 90, 80)
+    assert_near(nets.load(text, optimize=True)(x), nets.load(text)(x))
+
+
 def test_gradients_still_reach_the_input(nets):
     x, found = torch.randn(2, 3, 12, 10, requires_grad=True), []
     for optimize in (True, False):
@@ -202,7 +209,7 @@ def test_gradients_still_reach_the_input(nets):
 def test_packed_filters_follow_the_weights_and_take_any_size(tile, mode):
     with mode():
         fast = FastConv2d(40, 24, 3, padding=1, bias=False, tile=tile)
-        for size in (30, 3, 61):
+        for size in (30, 3, 61, 301):
             x, weight = torch.randn(1, 40, size, 9), torch.randn(24, 40, 3, 3)
             expected = nn.functional.conv2d(x, weight, padding=1)
             fast.load_state_dict({"weight": weight.movedim(1, 3)})

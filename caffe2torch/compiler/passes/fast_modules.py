@@ -11,9 +11,9 @@ from caffe2torch.compiler.passes.sizes import is_fixed_interp
 LARGE_MAP = 2**23  # values, from which the runtime asks for huge pages
 
 # Winograd's method costs, in MACs of a direct convolution. They were fitted
-# on CPUs with AVX2 and with AVX-512.
+# on a CPU with AVX-512.
 PRODUCT = 1.05  # each of its own MACs
-FILTER_READ = 25  # each value of its larger filters, read once a band
+FILTER_READ = 52  # each value of its larger filters, if that outlasts its products
 TRANSFORM = 50  # each value of a tile, on the way in or out
 OVERHEAD = 1.5e7  # its extra calls
 WORTHWHILE = 0.8  # of the direct cost; the rest is a margin for other machines
@@ -85,7 +85,7 @@ def _tile(conv: Node) -> int:
     for side in (5, 6, 7):
         tile = side - kernel + 1
         tiles = math.prod(math.ceil(n / (tile * dilation)) * dilation for n in size)
-        products = inputs * outputs * (PRODUCT * tiles + FILTER_READ)
+        products = inputs * outputs * max(PRODUCT * tiles, FILTER_READ)
         transforms = TRANSFORM * tiles * (inputs + outputs)
         costs[tile] = side**2 * (products + transforms) + OVERHEAD
     return min(costs, key=costs.__getitem__)
