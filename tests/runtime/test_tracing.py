@@ -66,6 +66,7 @@ LONE_MODULES = {
     "ConvNd": ((4, 2, (3, 2), (2, 1), (1, 0), (1, 2), 2, True, True), _X),
     "CountDetections": ((), (1, 1, 5, 7), _X),
     "ExpectSize": (((9, 12), (9, 12)), _X),
+    "FastUpsample": ((None, 2), _X),
     "InterpLabels": ((1, 2), _X),
     "LeakyReLU6": ((0.1,), _X),
     "OpenCVMeanVarianceNorm": ((), _X),
