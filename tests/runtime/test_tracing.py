@@ -28,7 +28,10 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 MODULES = [
     name
     for name, path in runtime.files_by_name().items()
-    if (path.parent.name != "runtime" or path.stem in ("fast", "checks", "losses"))
+    if (
+        path.parent.name != "runtime"
+        or path.stem.startswith(("fast", "checks", "losses"))
+    )
     and isinstance(kind := getattr(runtime, name), type)
     and issubclass(kind, nn.Module)
 ]
