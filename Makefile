@@ -31,6 +31,7 @@ lint: $(READY)
 benchmark: $(READY)
 	$(BIN)/python benchmarks/inference.py $(NETS) $(if $(CAFFE),--caffe-python $(CAFFE))
 	$(BIN)/python benchmarks/commands.py $(NETS)
+	$(BIN)/python benchmarks/run_images.py
 	$(BIN)/python benchmarks/evaluate.py
 
 schema: $(READY)

@@ -1,5 +1,7 @@
 """`caffe2torch convert`."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,7 @@ def convert(
     from caffe2torch.api import write_model
     from caffe2torch.cli.summary import summary
 
+    atexit.register(gc.freeze)  # the last collection would take a tenth of the time
     folder = folder or Path(prototxt.stem)
     conversion = write_model(prototxt, weights, folder, force, solver, **options)
     click.echo(summary(conversion, folder))
