@@ -58,6 +58,7 @@ def edit_result(folder, expression):
     [
         "bvlc_graph_names_quotes_unicode",
         "bvlc_lstm_static",
+        "xilinx_deephi_resize_nearest",
         "bvlc_pooling_ave_pad_overhang",
         "faster_rcnn_python_proposal_scales",
         "faster_rcnn_roi_pooling_edges",

@@ -5,6 +5,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def to_float32(number: float) -> float:
+    """By Veltkamp's split, since the exporters cannot take a size out of a tensor."""
+    spread = number * (2**29 + 1)
+    return spread - (spread - number)
+
+
 class OpenCVResize(nn.Module):
     """`cv2.resize`, to a size or by factors, whose products are cut to whole pixels."""
 
@@ -18,8 +24,10 @@ class OpenCVResize(nn.Module):
         self.size, self.scale, self.mode = size, scale, mode
 
     def forward(self, x: Tensor) -> Tensor:
-        sides = torch.tensor(x.shape[2:], dtype=torch.float32, device="cpu")
-        size = self.size or (sides * sides.new_tensor(self.scale)).long().tolist()
+        size = self.size or [
+            int(to_float32(int(side) * to_float32(factor)))
+            for side, factor in zip(x.shape[2:], self.scale, strict=True)
+        ]
         if self.mode == "bilinear":
             return F.interpolate(x, size, mode="bilinear")
         for axis, count in enumerate(size, 2):
