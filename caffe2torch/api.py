@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit.output import write_conversion
 from caffe2torch.compiler.lowering.plugins import registry_with
-from caffe2torch.compiler.pipeline import Conversion, prepare, prepare_training
+from caffe2torch.compiler.pipeline import prepare, prepare_training
 from caffe2torch.errors import ConversionError
 from caffe2torch.formats.files import AnyPath, Readable, as_path
 from caffe2torch.net.solver import in_state, read_solver

@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from itertools import zip_longest
 from pathlib import Path
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit.printer import string
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.preprocessing.offering import introduction
 from caffe2torch.compiler.preprocessing.spec import NO_SIZE
 from caffe2torch.errors import dimensions, listing, printable

@@ -8,11 +8,11 @@ from types import ModuleType
 import torch
 from torch import nn
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit.losses_file import losses_source
 from caffe2torch.compiler.emit.model_file import model_source
 from caffe2torch.compiler.emit.solver_file import solver_source
 from caffe2torch.compiler.emit.weights_file import state_arrays
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.errors import ConversionError
 from caffe2torch.net.solver import SolverSpec
 from caffe2torch.runtime.solver import Solver

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.folders import folder_prototxt, reopening_options
-from caffe2torch.compiler.pipeline import Conversion, compile_net, open_sources
+from caffe2torch.compiler.pipeline import compile_net, open_sources
 from caffe2torch.formats.files import AnyPath
 
 

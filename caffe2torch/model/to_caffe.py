@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.folders import reopening_options
-from caffe2torch.compiler.pipeline import Conversion, open_sources
+from caffe2torch.compiler.pipeline import open_sources
 from caffe2torch.formats.arrays import Array
 from caffe2torch.formats.caffemodel_writer import write_layers
 from caffe2torch.formats.files import AnyPath

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.formats.files import SourceFile
 from caffe2torch.formats.solverstate import histories, read_solverstate
 

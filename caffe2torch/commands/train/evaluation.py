@@ -8,7 +8,7 @@ from caffe2torch.commands.train.feed import Feed
 from caffe2torch.commands.train.nets import FedNet
 from caffe2torch.commands.train.parallel import totals
 from caffe2torch.commands.train.reports import Figures, figures
-from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.model.loading import instantiate, instantiate_criterion
 from caffe2torch.runtime.solver import loss_terms

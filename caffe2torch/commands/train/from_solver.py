@@ -14,9 +14,9 @@ from caffe2torch.commands.train.preprocessing import preprocessing_of_net
 from caffe2torch.commands.train.settings import Settings
 from caffe2torch.commands.train.snapshots import State
 from caffe2torch.commands.train.validation import Validation, plan_for
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit.output import write_code
 from caffe2torch.compiler.folders import CAFFEMODEL_FILE
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import ConversionError, listing, printable
 from caffe2torch.formats.files import open_file

@@ -16,10 +16,11 @@ from caffe2torch.commands.train.labels import label_uses
 from caffe2torch.commands.train.pairs import Pairs
 from caffe2torch.commands.train.paths import Paths
 from caffe2torch.commands.train.settings import Settings
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.lowering.plugins import registry_with
 from caffe2torch.compiler.lowering.registry import Registry
 from caffe2torch.compiler.objective.objective import ends_of
-from caffe2torch.compiler.pipeline import Conversion, prepare_training
+from caffe2torch.compiler.pipeline import prepare_training
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.formats.files import open_file
 from caffe2torch.formats.message import Message

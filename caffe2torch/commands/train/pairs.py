@@ -12,9 +12,9 @@ from caffe2torch.commands.train.image_lists import check_sizes, stated_size
 from caffe2torch.commands.train.labels import LabelUse, label_uses
 from caffe2torch.commands.train.settings import Settings
 from caffe2torch.commands.train.transforms import Draw, resized
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.ir.graph import Value
 from caffe2torch.compiler.objective.objective import Objective
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.preprocessing.choosing import overridden
 from caffe2torch.compiler.preprocessing.presets import preset
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from caffe2torch.commands.train.settings import Settings
-from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import ConversionError
 from caffe2torch.net.weights import SavedWeights

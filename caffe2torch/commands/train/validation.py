@@ -22,7 +22,7 @@ from caffe2torch.commands.run.request import Request
 from caffe2torch.commands.run.results import Writer
 from caffe2torch.commands.train.reports import Figures
 from caffe2torch.commands.train.settings import Settings
-from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.compiler.preprocessing.tasks import result_of
 from caffe2torch.errors import ConversionError

@@ -21,9 +21,10 @@ from caffe2torch.commands.verify.oracles.pycaffe import dump_with
 from caffe2torch.commands.verify.report.findings import Report, Row
 from caffe2torch.commands.verify.statistics import Statistics, Witness
 from caffe2torch.commands.verify.subject import Inputs, Subject, open_subject
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.ir.kinds import OutputKind
 from caffe2torch.compiler.lowering.sources import Sources
-from caffe2torch.compiler.pipeline import Conversion, compile_net
+from caffe2torch.compiler.pipeline import compile_net
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import listing
 from caffe2torch.model.converted import load_preprocessing

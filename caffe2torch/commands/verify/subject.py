@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from caffe2torch.commands.verify.compare.precision import Precision
 from caffe2torch.commands.verify.wiring import Wiring
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit.manifest import build_manifest
 from caffe2torch.compiler.emit.weights_file import state_arrays
 from caffe2torch.compiler.folders import recorded_options
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.formats.arrays import Array
 from caffe2torch.formats.manifest import Manifest, reading_manifest

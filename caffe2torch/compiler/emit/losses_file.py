@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit.classes import model_class
 from caffe2torch.compiler.emit.printer import INDENT
 from caffe2torch.compiler.emit.source import source_file
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.structure.tree import Tree
 
 DENSE_LOSSES = ("pspnet_loss", "iou_loss", "edge_loss", "egnet_loss", "edges_from_mask")

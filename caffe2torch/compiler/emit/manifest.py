@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.ir.graph import Node, Value
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.structure.tree import Tree
 from caffe2torch.formats.manifest import FORMAT, Manifest
 from caffe2torch.net.layer import Layer

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit.classes import block_class, model_class
 from caffe2torch.compiler.emit.printer import INDENT
 from caffe2torch.compiler.emit.source import source_file
 from caffe2torch.compiler.ir.graph import Graph, Value
 from caffe2torch.compiler.ir.kinds import OutputKind
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.formats.manifest import WEIGHTS_FILE
 
 _ROWS = "(1, 1, K, 7), rows of image, class, score and corners in 0..1"

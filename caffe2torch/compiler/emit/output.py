@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit.folder import write_folder
 from caffe2torch.compiler.emit.losses_file import losses_source
 from caffe2torch.compiler.emit.manifest import build_manifest
@@ -9,7 +10,6 @@ from caffe2torch.compiler.emit.model_file import model_source
 from caffe2torch.compiler.emit.preprocess_file import write_preprocess
 from caffe2torch.compiler.emit.solver_file import solver_source
 from caffe2torch.compiler.emit.weights_file import write_weights
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import ConversionError, listing
 from caffe2torch.formats.manifest import PROTOTXT_FILE, WEIGHTS_FILE, Manifest

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit import printer
 from caffe2torch.compiler.emit.source import source_file
 from caffe2torch.compiler.ir.expressions import Name, call
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.structure.tree import Tree
 from caffe2torch.net.solver import POLICIES, RULES, SolverSpec
 

@@ -9,9 +9,9 @@ import numpy as np
 from caffe2torch.commands.verify.inputs.images import stretched_to
 from caffe2torch.commands.verify.inputs.special import special_input
 from caffe2torch.commands.verify.wiring import Wiring
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.lowering.build import lower
 from caffe2torch.compiler.lowering.sources import Sources
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.compiler.preprocessing.spec import PreprocessingSpec
 from caffe2torch.errors import ConversionError, dimensions
 from caffe2torch.formats.arrays import Array, Shape

@@ -11,7 +11,7 @@ import numpy as np
 
 from caffe2torch.commands.verify.subject import Inputs, Subject
 from caffe2torch.commands.verify.wiring import Wiring
-from caffe2torch.compiler.pipeline import Conversion
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.errors import ConversionError, dimensions, listing
 from caffe2torch.formats.arrays import Array, Shape
 from caffe2torch.model.probes import Stop

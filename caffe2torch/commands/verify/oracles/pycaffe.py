@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from caffe2torch.commands.verify.wiring import Wiring
+from caffe2torch.compiler.conversion import Conversion
 from caffe2torch.compiler.emit.weights_file import state_arrays
-from caffe2torch.compiler.pipeline import Conversion
 from caffe2torch.errors import ConversionError
 from caffe2torch.formats.arrays import Array
 from caffe2torch.formats.caffemodel_writer import write_layers
