@@ -47,7 +47,7 @@ def new_map(x: Tensor, channels: int, height: int, width: int) -> Tensor:
     take longer to hand it over than we take to fill it.
     """
     shape = (x.shape[0], height, width, channels)
-    if sys.platform == "linux" and is_eager(x) and (size := math.prod(shape)) >= 2**23:
+    if sys.platform == "linux" and (size := math.prod(shape)) >= 2**23:
         with suppress(OSError):
             memory = mmap.mmap(-1, 4 * size, mmap.MAP_PRIVATE)
             memory.madvise(mmap.MADV_HUGEPAGE)

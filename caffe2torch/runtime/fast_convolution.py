@@ -71,7 +71,7 @@ def convolve(
 class FastConv2d(nn.Module):
     """A channels-last convolution, with the sum and the activation that follow it.
 
-    In float32 on a CPU, the first call packs the filters into the layout of oneDNN's
+    In float32 on an x86 CPU, the first call lays the filters out for oneDNN's
     kernels, which torch would do on every call. With `tile`, it uses Winograd's method
     there: half precision is too coarse for that, and cuDNN has its own.
     """
@@ -120,8 +120,8 @@ class FastConv2d(nn.Module):
         learns = weight.requires_grad or (onto is not None and onto.requires_grad)
         plain = is_plain_float(x) and not (learns and torch.is_grad_enabled())
         packs = plain and is_eager(x) and has_onednn() and type(weight) is nn.Parameter
-        if self.tile and (packs or (plain and torch.compiler.is_compiling())):
-            return self.winograd(x, packs)
+        if packs and self.tile:
+            return self.winograd(x)
         window = (self.padding, self.stride, self.dilation, self.groups)
         if packs and not self.is_tiny(x):
             filters = self.packed_filters(x, window)
@@ -156,7 +156,7 @@ class FastConv2d(nn.Module):
             packed[1][key] = pack(self.filters(start), *window, x.shape)
         return cast(Tensor, packed[1][key])
 
-    def winograd(self, x: Tensor, packs: bool) -> Tensor:
+    def winograd(self, x: Tensor) -> Tensor:
         kernel, pad, dilation = self.weight.shape[1], self.padding[0], self.dilation[0]
         step, reach = self.tile * dilation, (kernel - 1) * dilation
         height, width = (n + 2 * pad - reach for n in x.shape[2:])
@@ -164,18 +164,17 @@ class FastConv2d(nn.Module):
             raise RuntimeError(f"A convolution does not fit its input, {x.shape}.")
         # Even bands of up to 150 tiles keep the products efficient and in the cache.
         across, down = ((n + step - 1) // step for n in (width, height))
-        most = max(1, 150 // (across * dilation**2)) if packs else down
+        most = max(1, 150 // (across * dilation**2))
         bands = (down + most - 1) // most
         band = (down + bands - 1) // bands * step
         points = (self.tile + kernel - 1) ** 2
         window = ((0, 0), (1, 1), (1, 1), points)
-        sums_for = winograd_sums if packs else winograd_sums.__wrapped__
         y = new_map(x, self.out_channels, height, width)
         for at, image in enumerate(x.permute(0, 2, 3, 1)):
             for top in range(0, height, band):
                 rows = image[max(top - pad, 0) : top + band + reach - pad]
                 result = y[at].permute(1, 2, 0)[top : top + band]
-                spread, gather = sums_for(
+                spread, gather = winograd_sums(
                     (len(rows), len(result), max(pad - top, 0)),
                     (x.shape[3], width, pad),
                     kernel,
@@ -188,10 +187,7 @@ class FastConv2d(nn.Module):
                     values = weighted_sums(part.contiguous().flatten(0, 1), spread)
                     values = values.view(1, 1, -1, points * part.shape[2])
                     values = values.permute(0, 3, 1, 2)
-                    if packs:
-                        filters = self.packed_filters(values, window, start)
-                    else:
-                        filters = self.filters(start)
+                    filters = self.packed_filters(values, window, start)
                     products = convolve(values, filters, None, window, products)
                 assert products is not None
                 products = products.permute(0, 2, 3, 1).reshape(-1, self.out_channels)

@@ -128,14 +128,18 @@ def test_winograd_equals_the_direct_convolution(
         assert_near(fast(x), direct(x))
 
 
-def test_winograd_never_decides_a_pooling_mask(nets):
+def test_no_rounding_changes_before_a_pooling_mask(nets):
     window = "kernel_size: 2 stride: 2"
-    text = declare("x", 1, 128, 50, 50) + conv("before", "x", 128, 3)
+    text = declare("x", 1, 128, 50, 50) + conv("conv", "x", 128, 3) + norm()
     pool, unpool = (f"{un}pooling_param {{ {window} }}" for un in ("", "un"))
-    text += layer("Pooling", "pool", "before", top=["pool", "mask"], fields=pool)
+    text += layer("Pooling", "pool", "s", top=["pool", "mask"], fields=pool)
     text += layer("Unpooling", "up", "pool", "mask", fields=unpool)
-    model = nets.load(text + conv("after", "up", 128, 3), optimize=True)
-    assert model.after.tile and not model.before.tile
+    files = nets.files(text + conv("after", "up", 128, 3))
+    plain, fast = (
+        caffe2torch.load(*files, optimize=on, outputs=["up", "after"]) for on in (0, 1)
+    )
+    x = torch.randn(1, 128, 50, 50)
+    assert fast.after.tile and torch.equal(fast(x)["up"], plain(x)["up"])
 
 
 def test_winograd_is_chosen_only_for_wide_filters(nets):

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from caffe2torch.compiler.ir.graph import Graph, Node, Value, Weight, module
+from caffe2torch.compiler.ir.graph import Graph, Node, Weight, module
+from caffe2torch.compiler.passes.masks import before_masks
 from caffe2torch.compiler.passes.sizes import is_fixed_interp
 
 LARGE_MAP = 2**23  # values, from which the runtime asks for huge pages
@@ -21,28 +22,16 @@ WORTHWHILE = 0.8  # of the direct cost; the rest is a margin for other machines
 
 def use_fast_modules(graph: Graph) -> Graph:
     """Stock modules become the runtime's channels-last forms of them."""
-    delicate = set(graph.flow.upstream(_masks(graph)))
-    return graph.replacing({x: [_faster(x, x in delicate)] for x in graph.nodes})
+    delicate = before_masks(graph)
+    return graph.replacing({x: [_faster(x)] for x in graph.nodes if x not in delicate})
 
 
-def _masks(graph: Graph) -> list[Value]:
-    """Winograd's rounding before a pooling mask would move values to other pixels."""
-    return [
-        value
-        for layer, values in graph.tops.items()
-        for top, value in zip(layer.tops, values, strict=True)
-        if layer.holds(top) == "pixels" and graph.flow.readers.get(value)
-    ]
-
-
-def _faster(node: Node, is_delicate: bool) -> Node:
+def _faster(node: Node) -> Node:
     arguments = node.arguments
     if node.module and node.is_module("PyramidConv2d"):
-        tile = 0 if is_delicate else _tile(node)
-        return replace(node, module=node.module.given(tile=tile))
+        return replace(node, module=node.module.given(tile=_tile(node)))
     if node.is_module("nn.Conv2d"):
-        tile = 0 if is_delicate else _tile(node)
-        fast = module("FastConv2d", **{**arguments, "tile": tile})
+        fast = module("FastConv2d", **{**arguments, "tile": _tile(node)})
         return replace(node, module=fast, weights=_channels_last(node))
     if is_fixed_interp(node) and _is_large(node):
         return replace(node, module=module("FastUpsample", arguments["size"]))

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from caffe2torch.compiler.ir.graph import Graph, Node, Value, Weight
+from caffe2torch.compiler.passes.masks import rewritable_values
 from caffe2torch.formats.arrays import Array
 
 
 def fold_norms(graph: Graph) -> Graph:
     """conv -> norm or Scale becomes one conv with a bias; likewise a linear layer."""
-    private = graph.private_values()
+    private = rewritable_values(graph)
     hosts: dict[Value, tuple[Node, Node]] = {}  # the original, and as folded so far
     changes: dict[Node, list[Node]] = {}
     for node in graph.nodes:

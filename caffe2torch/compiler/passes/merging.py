@@ -6,11 +6,12 @@ import numpy as np
 
 from caffe2torch.compiler.ir.graph import Graph, Node, Value
 from caffe2torch.compiler.passes.folding import derived
+from caffe2torch.compiler.passes.masks import rewritable_values
 
 
 def merge_convolutions(graph: Graph) -> Graph:
     """conv -> 1x1 conv becomes one conv, where that has fewer MACs than the first."""
-    private = graph.private_values()
+    private = rewritable_values(graph)
     hosts: dict[Value, tuple[Node, Node]] = {}  # the original, and as merged so far
     changes: dict[Node, list[Node]] = {}
     for node in graph.nodes:

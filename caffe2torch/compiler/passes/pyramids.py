@@ -7,6 +7,7 @@ import numpy as np
 
 from caffe2torch.compiler.ir.graph import Graph, Node, Value, module
 from caffe2torch.compiler.passes.folding import derived
+from caffe2torch.compiler.passes.masks import rewritable_values
 from caffe2torch.compiler.passes.sizes import is_fixed_interp
 
 
@@ -15,7 +16,7 @@ def convolve_bins_before_resizing(graph: Graph) -> Graph:
 
     A convolution over a concatenation is the sum of the convolutions of its parts.
     """
-    makers, private = graph.flow.makers, graph.private_values()
+    makers, private = graph.flow.makers, rewritable_values(graph)
     changes: dict[Node, list[Node]] = {}
     for conv in filter(_keeps_size, graph.nodes):
         concat = makers.get(conv.inputs[0])
