@@ -42,7 +42,7 @@ def commands(prototxt, weights, out):
         "verify": [*cli, "verify", *files],
         "run, 6 images": [
             *(*cli, "run", out / "model", DEMO / "images"),
-            *("-o", out / "results", "--mean", "128", "--raw"),
+            *("-o", out / "results", "--mean", "128", "--as", "raw"),
         ],
         "train, 3 steps": [*cli, "train", out / "solver", "--weights", weights, *pairs],
     }

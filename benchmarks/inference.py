@@ -154,6 +154,7 @@ def compare(files, args, scratch, cleanup):
     times = {name: [] for name in runs}
     for _ in range(args.rounds):  # in turn, so that a busy moment favours nobody
         for name, run in runs.items():
+            run()  # the others have pushed its memory out
             until = time.perf_counter() + 0.3
             while (start := time.perf_counter()) < until:
                 run()

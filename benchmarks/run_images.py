@@ -1,6 +1,6 @@
 """Times an image in `caffe2torch run`, beside the optimized model's forward alone.
 
-An image's time is the difference between a long run and one of half as many, which
+An image's time is the mean gap between the results that a run writes, which
 leaves out the start. The images are the demo's, as JPEG files of 500x375.
 """
 
@@ -33,7 +33,7 @@ def seconds(call, *arguments, **named):
 def measure(args, scratch):
     told = {"preset": args.preset} if args.preset else {"mean": 128}
     folder = caffe2torch.convert(*args.files, scratch / "model", **told)
-    paths = [scratch / f"{n}.jpg" for n in range(2 * args.images)]
+    paths = [scratch / f"{n}.jpg" for n in range(args.images)]
     for path, source in zip(paths, itertools.cycle(sorted(DEMO.glob("images/*")))):
         Image.open(source).convert("RGB").resize((500, 375)).save(path)
     spec, preprocess = load_preprocessing(folder, ImageOptions())
@@ -48,18 +48,18 @@ def measure(args, scratch):
         "-o",
         scratch / "out",
     ]
-    forwards, runs = [], {args.images: [], 2 * args.images: []}
+    count = len(views) * (1 + spec.mirror)
+    model(views[:1])
     for _ in range(args.rounds):
-        forwards += [seconds(model, views[:1]) for _ in range(5)]
-        for count, times in runs.items():
-            run = [*command, *paths[:count]]
-            times.append(seconds(subprocess.run, run, check=True, capture_output=True))
-    short, long = map(min, runs.values())
-    each, count = (long - short) / args.images, len(views) * (1 + spec.mirror)
-    forward = statistics.median(forwards) * count
-    print(f"The optimized forward, {count} an image: {forward * 1e3:.0f} ms")
-    print(f"An image in run: {each * 1e3:.0f} ms, {each / forward:.2f}x")
-    print(f"The start: {short - each * args.images:.1f} s")
+        forward = statistics.mean(seconds(model, views[:1]) for _ in range(15)) * count
+        start = time.time()
+        subprocess.run([*command, *paths], check=True, capture_output=True)
+        written = sorted(path.stat().st_mtime for path in scratch.glob("out/[0-9]*"))
+        each = (written[-1] - written[0]) / (len(paths) - 1)
+        print(
+            f"{count} forward: {forward * 1e3:.0f} ms. An image: {each * 1e3:.0f} ms, "
+            f"{each / forward:.2f}x. The first result: {written[0] - start:.1f} s."
+        )
 
 
 def main():
@@ -69,8 +69,8 @@ def main():
         "files", nargs="*", type=Path, default=demo, metavar="PROTOTXT CAFFEMODEL"
     )
     parser.add_argument("--preset", help="as for convert")
-    parser.add_argument("--images", type=int, default=100, help="in the short run")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--images", type=int, default=100)
+    parser.add_argument("--rounds", type=int, default=3)
     with tempfile.TemporaryDirectory() as scratch:
         measure(parser.parse_args(), Path(scratch))
 

@@ -9,10 +9,15 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def map_ahead(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def map_ahead(
+    work: Callable[[T], R],
+    items: Iterable[T],
+    threads: int,
+    initializer: Callable[[], object] | None = None,
+) -> Iterator[R]:
     """As `map`, in threads that stay only a few items ahead of the reader."""
     pending: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, initializer=initializer) as pool:
         for item in items:
             pending.append(pool.submit(work, item))
             while pending and (len(pending) > threads or pending[0].done()):

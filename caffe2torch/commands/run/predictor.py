@@ -36,8 +36,13 @@ class Predictor:
 
     def outcomes(self, jobs: Iterable[ImageJob]) -> Iterator[Outcome]:
         """One for each job. An image that fails does not stop the others."""
-        predictions = self._predictions(map_ahead(self._prepare, jobs, _THREADS))
-        return map_ahead(self._finish, predictions, _THREADS)
+        own = torch.get_num_threads()
+        try:
+            prepared = map_ahead(self._prepare, jobs, _THREADS, _work_alone)
+            predictions = self._predictions(prepared)
+            yield from map_ahead(self._finish, predictions, _THREADS, _work_alone)
+        finally:
+            torch.set_num_threads(own)  # for threads that start later
 
     def _prepare(self, job: ImageJob) -> Prepared | Outcome:
         try:
@@ -113,6 +118,12 @@ class Predictor:
             return self.writer.finish(item)
         except (ConversionError, RuntimeError, ValueError, MemoryError) as error:
             return _failure(item.job, error)
+
+
+def _work_alone() -> None:
+    """Further teams of OpenMP threads would make the model's sleep between layers."""
+    torch.get_num_threads()  # so that torch does not set this thread up again later
+    torch.set_num_threads(1)
 
 
 def _failure(job: ImageJob, error: Exception) -> Outcome:
