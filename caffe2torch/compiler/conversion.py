@@ -88,7 +88,7 @@ class Conversion:
             k: x.reshape(supply.blobs[k].shape) for k, x in new.items()
         }
         return [
-            SavedLayer(layer.name, layer.type, own)
+            SavedLayer(layer.name, layer.type, own, key=layer.key)
             for layer in self.tree.graph.tops
             if (own := blobs_in(blobs, partial(supply.slot, layer)))
         ]

@@ -29,6 +29,7 @@ class SavedLayer:
     positions: list[int] | None = None  # of the blobs, where the file skips some
     raw: bool = False  # its blobs are in NVCaffe's format
     damaged: bool = False  # a blob's values do not fill its shape
+    key: str = ""  # a folder's layers have one, which tells those of one name apart
 
 
 class BadBlob(wire.WireError):

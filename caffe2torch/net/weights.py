@@ -56,14 +56,17 @@ class SavedWeights:
         for layer in reversed(net.layers):  # so that a shared blob is its owner's
             if blobs := [_written_blob(layer, blob) for blob in layer.fields.blobs]:
                 self._assign(layer, SavedLayer(blobs=blobs))
-        by_name = {one.name: one for one in reversed(net.layers) if not one.is_input}
+        inner = [layer for layer in reversed(net.layers) if not layer.is_input]
+        by_name = {x.key: x for x in inner if source.manifest} | {
+            x.name: x for x in inner
+        }
         for saved in source.layers:
             self.has_raw_blobs |= saved.raw
             self.last_layer = saved.name
             if not saved.blobs and not saved.damaged:
                 continue
-            if saved.name in by_name:
-                self._assign(by_name[saved.name], saved)
+            if taker := by_name.get(saved.key or saved.name):
+                self._assign(taker, saved)
             else:
                 self.unmatched.append(saved)
 

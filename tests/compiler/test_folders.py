@@ -110,3 +110,16 @@ def test_a_folder_that_is_converted_into_itself_keeps_its_weights(tuned, tmp_pat
     assert (folder / "weights.safetensors").read_bytes() == before
     caffe2torch.convert(folder, None, folder, optimize=True, force=True)
     assert (folder / "weights.safetensors").read_bytes() != before
+
+
+def test_layers_of_one_name_come_back_from_a_folder_but_not_for_caffe(nets):
+    second = conv("d", "c", 2).replace('name: "d"', 'name: "c"')
+    path = nets.prototxt(
+        SMALL
+        + second.replace("num_output", 'weight_filler { type: "xavier" } num_output')
+    )
+    folder = caffe2torch.convert(path, None, path.with_name("out"), init_missing=True)
+    expected = import_file(folder / "model.py").load()(Y)
+    torch.testing.assert_close(caffe2torch.load(folder)(Y), expected)
+    with pytest.raises(caffe2torch.ConversionError, match="repeats a name"):
+        export_caffemodel(folder, folder / "w.caffemodel")

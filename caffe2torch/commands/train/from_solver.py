@@ -24,7 +24,7 @@ from caffe2torch.formats.manifest import Manifest
 from caffe2torch.formats.message import Entry
 from caffe2torch.formats.solverstate import learned_net, read_solverstate
 from caffe2torch.model.loading import instantiate_solver
-from caffe2torch.model.to_caffe import write_caffemodel
+from caffe2torch.model.to_caffe import has_way_back, write_caffemodel
 from caffe2torch.net.solver import SolverSpec, read_solver
 from caffe2torch.options import Options
 from caffe2torch.runtime.optimizers import CaffeOptimizer
@@ -135,8 +135,9 @@ def _write_model(
     folder: Path,
     state: State,
 ) -> Manifest:
-    weights = conversion.tree.weights
-    if all(weight.inverse or weight.is_buffer for weight in weights.values()):
-        arrays = {key: state[key].detach().cpu().numpy() for key in weights}
+    if has_way_back(conversion):
+        arrays = {
+            key: state[key].detach().cpu().numpy() for key in conversion.tree.weights
+        }
         write_caffemodel(conversion, arrays, folder / CAFFEMODEL_FILE)
     return write_code(conversion, preprocessing, folder)
