@@ -51,6 +51,12 @@ def _run(request: Request, processes: Processes) -> bool:
     )
     masks, reader = [job.mask for job in jobs if job.mask], None
     if masks:
+        if (
+            request.out
+            and request.masks
+            and identity(request.out) == identity(request.masks)
+        ):
+            raise ConversionError("-o is the folder of the masks. Choose another.")
         reader = MaskReader(masks, request.foreground)
         if plan.task == "map":
             reader.check_sample()
@@ -84,8 +90,6 @@ def _output_folder(plan: Plan, jobs: list[ImageJob]) -> OwnFiles | None:
     request = plan.request
     if not (out := request.out):
         return None
-    if request.masks and identity(out) == identity(request.masks):
-        raise ConversionError("-o is the folder of the masks. Choose another.")
     files = OwnFiles(out, "run", request.force)
     files.check(
         (job.stem + suffix for job in jobs for suffix in plan.suffixes),
