@@ -85,7 +85,7 @@ def _folder_or_file(
         return weights
     folder = Path(weights)
     if (folder / CAFFEMODEL_FILE).exists() and not (folder / MANIFEST_FILE).exists():
-        return folder / CAFFEMODEL_FILE  # a snapshot of format 1
+        return folder / CAFFEMODEL_FILE  # a snapshot of 0.1.0
     stand_ins = stand_ins_for(folder)
     recorded = reopening_options(folder, options.plugins)
     registry = registry_with(recorded.plugins)
