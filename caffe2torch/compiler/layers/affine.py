@@ -60,7 +60,7 @@ def scale_top(
     """Add a Scale or Bias module, which a pass may fold if it goes by channel."""
     affine, (channels, axis, *_) = None, made.arguments.values()
     if axis == 1 and (channels,) == x.shape[1:2]:
-        given = {name: np.float64(weight.array) for name, weight in weights.items()}
+        given = {name: weight.array.astype(float) for name, weight in weights.items()}
         ones = np.ones(channels)
         affine = Affine(ones * given.get("weight", 1), ones * given.get("bias", 0))
     return layer.module(made, x, role="scale", weights=weights, affine=affine)

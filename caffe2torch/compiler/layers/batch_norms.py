@@ -152,7 +152,7 @@ def add_norm(
     part: str = "",
 ) -> Value:
     """Add a norm with stored statistics, whose state has `nn.BatchNorm2d`'s keys."""
-    affine, given = None, {name: np.float64(w.array) for name, w in weights.items()}
+    affine, given = None, {name: w.array.astype(float) for name, w in weights.items()}
     if not norm.arguments.get("always_batch"):
         with np.errstate(all="ignore"):
             deviation = np.sqrt(given["running_var"] + norm.arguments["eps"])

@@ -32,7 +32,9 @@ def _folded(host: Node, node: Node, factor: Array, shift: Array) -> Node:
     assert host.module
     weight = host.weights["weight"]
     bias = host.weights["bias"].array if "bias" in host.weights else 0
-    by_filter = np.float32(factor).reshape(-1, *[1] * (weight.array.ndim - 1))
+    by_filter = np.asarray(factor, np.float32).reshape(
+        -1, *[1] * (weight.array.ndim - 1)
+    )
     return replace(
         host,
         module=host.module.given(bias=True),
