@@ -101,7 +101,7 @@ def stand_ins_for(folder: Path) -> WeightsFile:
 def folder_state(folder: Path, tree: Tree) -> dict[str, Array]:
     """The folder's weights, under the keys of a tree of the same net."""
     path, keys = folder / WEIGHTS_FILE, defaultdict(list)
-    saved, state = read_state(path), {}
+    saved, state = read_state(path), dict[str, Array]()
     for node in tree.graph.nodes:
         for name, weight in node.weights.items():
             keys[weight.layer.key].append(f"{tree.paths[node]}.{name}")
@@ -110,8 +110,11 @@ def folder_state(folder: Path, tree: Tree) -> dict[str, Array]:
             for key, entry in zip(
                 own, manifest["layers"][layer]["weights"], strict=True
             ):
-                if entry["key"] in saved:  # of shared tensors, any one may be saved
-                    state[tree.shared.get(key, key)] = saved.pop(entry["key"])
+                # Of shared tensors any one may be saved. A second, other one is odd.
+                if (array := saved.get(entry["key"])) is not None:
+                    first = state.setdefault(tree.shared.get(key, key), array)
+                    if first is array or np.array_equal(first, array):
+                        del saved[entry["key"]]
     odd = [key for key in saved if not key.endswith(".num_batches_tracked")]
     for key, weight in tree.weights.items():
         if key not in state or state[key].shape != weight.array.shape:

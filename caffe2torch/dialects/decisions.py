@@ -111,6 +111,12 @@ class Dialect:
             return Decision(topic.default, "it has no saved blob")
         return Decision(STOCK, _AS_ASKED if self.named else _NO_EVIDENCE)
 
+    @property
+    def recorded(self) -> list[str]:
+        """The topics that were decided for the folder that holds these weights."""
+        manifest = self.weights.source.manifest
+        return list(manifest["dialect"]["decisions"]) if manifest else []
+
     def _recorded(self, topic: Topic, layer: Layer | None) -> Decision | None:
         """What was decided when the folder that holds these weights was converted."""
         manifest = self.weights.source.manifest

@@ -273,6 +273,10 @@ def test_shared_statistics_that_were_saved_apart(nets):
     assert first_mean([3, 4], dialect="bvlc") == (4, True)
     assert first_mean([3, 4], dialect="pspnet") == (3, False)
     assert first_mean([3, 4], INTERP) == (3, False)
+    files = nets.prototxt(text), nets.folder / "saved.caffemodel"
+    folder = caffe2torch.convert(*files, nets.folder / "apart", dialect="pspnet")
+    again = caffe2torch.load(folder)
+    assert (again.a.running_mean[0], again.b.running_mean[0]) == (3, 4)
     with pytest.raises(DialectQuestion, match="copies of them differ"):
         first_mean([3, 4])
 

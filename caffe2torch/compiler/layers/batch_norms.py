@@ -98,7 +98,9 @@ def channel_weight(
 
 def _settle_sharing(layer: LayerContext) -> None:
     source, saved = layer.source, layer.supply.saved
-    in_doubt = len(layer.fields.param) == 3 and saved.is_overwritten(source)
+    # A folder's stand-ins are all alike, so its manifest tells whether they differed.
+    differed = SHARED_NORMS in layer.dialect.recorded or saved.is_overwritten(source)
+    in_doubt = len(layer.fields.param) == 3 and differed
     if in_doubt and layer.dialect.meaning(SHARED_NORMS, source) != STOCK:
         layer.supply.apart.add(source)
 
